@@ -1,0 +1,28 @@
+"""Federated learning that serves every group at every site.
+
+The names in `__all__` are the Python API. Everything else is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.offline import switch_off_telemetry
+
+if TYPE_CHECKING:
+    from fairfl_flower.api import check, resume, run, write_report
+    from fairfl_flower.clients.local import Local
+    from fairfl_flower.strategies.base import Method
+
+__all__ = ["Local", "Method", "RunFailed", "UserError", "check", "resume", "run", "write_report"]
+
+switch_off_telemetry()
+
+_MODULES = {"Local": "clients.local", "Method": "strategies.base"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `fairfl --help` does not wait for PyTorch.
+    if name not in __all__:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'api')}"), name)

@@ -1,0 +1,4 @@
+from fairfl_flower.cli import main
+
+if __name__ == "__main__":
+    main()

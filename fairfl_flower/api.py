@@ -1,0 +1,94 @@
+"""The Python API. The command line is a thin layer over it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from fairfl_flower.errors import RunFailed, UserError, suggestion
+from fairfl_flower.report import write_report as write_report
+from fairfl_flower.runtime.experiments import load_experiment
+from fairfl_flower.runtime.progress import listening
+from fairfl_flower.runtime.run_folder import RunFolder, require_unused
+
+Engine = Literal["local", "ray"]
+ENGINES = ("local", "ray")
+
+
+def run(
+    *files: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    engine: Engine = "local",
+    on_round: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Runs an experiment and returns its summary.json, with the run folder under `folder`.
+
+    `files` merge left to right, then `settings`, whose keys may be dotted. `on_round` gets the rounds
+    finished and planned. Raises UserError before anything is written, or RunFailed.
+    """
+    _require_engine(engine)
+    if out is not None:
+        require_unused(Path(out))
+    experiment = load_experiment(files, settings)
+
+    from fairfl_flower.runtime.preflight import preflight
+
+    preflight(experiment)
+    return _execute(RunFolder.create(None if out is None else Path(out), experiment), engine, on_round)
+
+
+def resume(
+    folder: str | Path, *, engine: Engine = "local", on_round: Callable[[int, int], None] | None = None
+) -> dict[str, Any]:
+    """Continues a run from its last finished round, and returns what `run` does."""
+    from fairfl_flower.runtime.preflight import preflight
+
+    _require_engine(engine)
+    run_folder = RunFolder.open(Path(folder))
+    if run_folder.completed:
+        return _result(run_folder)
+    with run_folder.locked():
+        preflight(run_folder.experiment)
+        run_folder.load_checkpoint()
+        # An earlier failure's, which must not pass for this attempt's.
+        (run_folder.path / "summary.json").unlink(missing_ok=True)
+    return _execute(run_folder, engine, on_round)
+
+
+def check(*files: str | Path, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Loads the data and tries the model, without training.
+
+    Returns `counts` by split, site and group, and `warnings`. Raises UserError for what would stop a run.
+    """
+    experiment = load_experiment(files, settings)
+
+    from fairfl_flower.runtime.preflight import preflight
+
+    findings = preflight(experiment)
+    return {"counts": findings.counts, "warnings": findings.warnings}
+
+
+def _execute(
+    folder: RunFolder, engine: Engine, on_round: Callable[[int, int], None] | None
+) -> dict[str, Any]:
+    from fairfl_flower.runtime.local_engine import run_locally
+    from fairfl_flower.runtime.ray_engine import run_on_ray
+
+    try:
+        with listening(on_round):
+            (run_on_ray if engine == "ray" else run_locally)(folder)
+    except OSError as error:
+        raise RunFailed(f"{error}\nOnce that is mended: fairfl resume {folder.path}") from error
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"To continue: fairfl resume {folder.path}")
+        raise
+    return _result(folder)
+
+
+def _result(folder: RunFolder) -> dict[str, Any]:
+    return {**(folder.summary or {}), "folder": folder.path}
+
+
+def _require_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise UserError(f"--engine: '{engine}' is unknown. {suggestion(engine, ENGINES)}")

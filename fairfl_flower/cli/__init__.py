@@ -1,0 +1,38 @@
+"""The `fairfl` command: parse arguments, call the library, print."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import typer
+
+from fairfl_flower.cli import runs
+from fairfl_flower.cli.output import stderr
+from fairfl_flower.errors import RunFailed, UserError
+
+app = typer.Typer(
+    help="Federated learning that serves every group at every site.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (runs.run, runs.resume, runs.check, runs.report):
+    app.command()(command)
+
+
+def main() -> None:
+    # So that `my.module:name` finds a module in the current folder. Last, to hide no installed package.
+    sys.path.append(str(Path.cwd()))
+    # As for Ctrl-C, so that workers, daemons and keys are cleared away.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="fairfl")
+    except Exception as error:
+        if os.environ.get("FAIRFL_DEBUG"):
+            raise
+        known = isinstance(error, UserError | RunFailed)
+        hint = f"{type(error).__name__}: {error}\nSet FAIRFL_DEBUG=1 for the traceback."
+        stderr.print(f"Error: {error if known else hint}")
+        sys.exit(2 if isinstance(error, UserError) else 1)

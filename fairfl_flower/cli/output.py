@@ -1,0 +1,101 @@
+"""Tables and progress in the terminal."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.table import Column, Table
+
+# Without markup, so that a group named "[red]" stays text.
+stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+MAX_ROWS = 30
+HEADINGS = {"accuracy": "Accuracy", "wtpr": "WTPR", "btpr": "BTPR", "tprd": "TPRD", "tprsd": "TPRSD"}
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of (finished, planned). A log file gets a line for each step instead of a bar."""
+    columns = (label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True))
+    # No refresh thread and no redirection: workers are forked while the bar is up.
+    bar = Progress(
+        *columns,
+        console=stderr,
+        auto_refresh=False,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        speed_estimate_period=3600,
+    )
+
+    def advance(finished: int, planned: int) -> None:
+        if not stderr.is_terminal:
+            stderr.print(f"{label}: {finished}/{planned}")
+            return
+        if not bar.task_ids:
+            bar.add_task(label, total=planned, completed=finished)
+            bar.start()
+        bar.update(bar.task_ids[0], completed=finished, refresh=True)
+
+    try:
+        yield advance
+    except KeyboardInterrupt as interrupt:
+        stderr.print("\nStopped.", *getattr(interrupt, "__notes__", []))
+        raise
+    finally:
+        if bar.task_ids:
+            bar.stop()
+
+
+def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """At its full width, because a cut figure misleads."""
+    first, *others = headings
+    table = Table(
+        first, *(Column(each, justify="right") for each in others), box=box.SIMPLE_HEAD, show_edge=False
+    )
+    for row in rows:
+        table.add_row(*row)
+    stdout.print(f"\n{title}\n")
+    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+
+
+def percent(rate: float | None) -> str:
+    return "n/a" if rate is None else f"{100 * rate:.1f}"
+
+
+def print_results(summary: dict[str, Any]) -> None:
+    sites = list(summary["sites"].items())
+    title = "{strategy} on {dataset}, {rounds_completed} rounds: test split, in %".format_map(summary)
+    if len(sites) > MAX_ROWS:
+        title += f" (the {MAX_ROWS} worst served of {len(sites)} sites)"
+        sites = sorted(sites, key=lambda site: site[1]["wtpr"] or 0)[:MAX_ROWS]
+    rows = (
+        [name, *(percent(site[key]) for key in HEADINGS), site["worst_group"] or "n/a"]
+        for name, site in sites
+    )
+    print_table(title, ["Site", *HEADINGS.values(), "Worst group"], rows)
+    stdout.print(
+        "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
+    )
+    for kind, count in Counter(event["kind"] for event in summary["events"]).items():
+        first = next(event for event in summary["events"] if event["kind"] == kind)
+        more = f" ({count - 1} more like it in the report)" if count > 1 else ""
+        stdout.print(f"Round {first['round']}, {first['site'] or 'server'}: {first['text']}{more}.")
+    stdout.print(f"Report: {summary['folder'] / 'report.html'}")
+
+
+def print_findings(findings: dict[str, Any]) -> None:
+    for split, sites in findings["counts"].items():
+        shown = list(sites)[:MAX_ROWS]
+        rows = [[group, *(str(sites[site][group]) for site in shown)] for group in sites[shown[0]]]
+        rows.append(["(all)", *(str(sum(sites[site].values())) for site in shown)])
+        cut = f" (the first {MAX_ROWS} of {len(sites)} sites)" if len(sites) > MAX_ROWS else ""
+        print_table(f"{split.capitalize()} examples{cut}", ["Group", *shown], rows)
+    stdout.print()
+    for warning in findings["warnings"]:
+        stdout.print(f"Warning: {warning}")
+    stdout.print("Ready to run.")

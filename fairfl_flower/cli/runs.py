@@ -1,0 +1,43 @@
+"""The commands for one run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fairfl_flower as fairfl
+from fairfl_flower.cli import output
+from fairfl_flower.cli.options import Assignments, Engine, Files, RunDir, files_and_settings
+
+
+def run(
+    files: Files = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. [default: a new one in runs/]")
+    ] = None,
+    engine: Engine = "local",
+) -> None:
+    """Train, then show how each site's groups are served."""
+    files, settings = files_and_settings(files, assignments)
+    with output.progress_bar("Rounds") as advance:
+        summary = fairfl.run(*files, settings=settings, out=out, engine=engine, on_round=advance)  # type: ignore[arg-type]
+    output.print_results(summary)
+
+
+def resume(folder: RunDir, engine: Engine = "local") -> None:
+    """Continue a run from its last finished round."""
+    with output.progress_bar("Rounds") as advance:
+        summary = fairfl.resume(folder, engine=engine, on_round=advance)  # type: ignore[arg-type]
+    output.print_results(summary)
+
+
+def check(files: Files = None, assignments: Assignments = None) -> None:
+    """Load the data; print the site x group counts and any problem."""
+    files, settings = files_and_settings(files, assignments)
+    output.print_findings(fairfl.check(*files, settings=settings))
+
+
+def report(folder: RunDir) -> None:
+    """Write a run's report.html again."""
+    output.stdout.print(f"Report: {fairfl.write_report(folder)}")

@@ -1,0 +1,1 @@
+"""A site: its NumPyClient, the one training loop, and the state that it keeps."""

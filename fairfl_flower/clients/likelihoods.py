@@ -1,0 +1,63 @@
+"""How likely each group is at a site: step 1 of MWR."""
+
+import warnings
+
+import numpy as np
+import torch
+from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d
+
+from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.privacy.laplace import release_distribution
+
+FEATURES = 36
+# The most, in L1, by which the estimate may differ from the group frequencies.
+TOLERANCE = 1e-7
+
+
+def group_likelihoods(examples: Examples, epsilon: float | None) -> np.ndarray:
+    """The site's mean predicted probability of each group, with Laplace noise if epsilon is given."""
+    features = torch.cat([_pool(batch.inputs) for batch in examples.batches(128, examples.fixed_seed)])
+    likelihoods = mean_likelihoods(features.double().numpy(), examples.groups, len(examples.schema.groups))
+    if epsilon is None:
+        return likelihoods
+    # Replacing one record moves the frequencies by 2/n, and each estimate is within TOLERANCE of them.
+    return release_distribution(likelihoods, sensitivity=2 / len(examples) + 2 * TOLERANCE, epsilon=epsilon)
+
+
+def mean_likelihoods(features: np.ndarray, groups: np.ndarray, group_count: int) -> np.ndarray:
+    """A multinomial logistic regression's probabilities, averaged. A group without examples gets 0."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from threadpoolctl import threadpool_limits
+
+    held, sizes = np.unique(groups, return_counts=True)
+    likelihoods = np.zeros(group_count)
+    if len(held) == 1:
+        likelihoods[held] = 1
+        return likelihoods
+    features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
+    with threadpool_limits(1), warnings.catch_warnings():
+        # Only the intercepts need to converge, and they are finished below.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        regression = LogisticRegression(C=1 / np.sqrt(len(groups)), max_iter=30).fit(features, groups)
+        likelihoods[held] = _converge_intercepts(regression.predict_proba(features), sizes / len(groups))
+    return likelihoods
+
+
+def _converge_intercepts(probabilities: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Iterative scaling. At the optimum the mean probabilities are the frequencies; privacy rests on it."""
+    odds = np.ones(len(frequencies))
+    for _ in range(100_000):
+        mean = odds * ((1 / (probabilities @ odds)) @ probabilities) / len(probabilities)
+        if np.abs(mean - frequencies).sum() <= TOLERANCE:
+            return mean
+        odds *= frequencies / mean
+    raise RuntimeError("the group likelihoods did not converge, so their sensitivity is unknown")
+
+
+def _pool(inputs: torch.Tensor) -> torch.Tensor:
+    if inputs.ndim == 4:
+        return adaptive_avg_pool2d(inputs.mean(dim=1), int(FEATURES**0.5)).flatten(1)
+    flat = inputs.flatten(1)
+    return adaptive_avg_pool1d(flat, min(FEATURES, flat.shape[1]))

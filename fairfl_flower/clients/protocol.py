@@ -1,0 +1,40 @@
+"""What server and site say to each other inside the seal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from pydantic import BaseModel, Field
+
+from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.trees import Tree, flatten, unflatten
+
+DESCRIBE = "query.describe"
+
+
+class Briefing(BaseModel):
+    """Sent with every request, so that a restarted site needs nothing from earlier ones."""
+
+    # Ours, because Flower's run id changes on resume. It names a folder at each site.
+    experiment_id: str = Field(pattern=r"^[0-9a-f]{32}$")
+    experiment: Experiment
+    # None until the sites have described their data.
+    agreed: Schema | None = None
+
+    def to_record(self) -> ConfigRecord:
+        return ConfigRecord({"briefing": self.model_dump_json()})
+
+    @classmethod
+    def from_record(cls, record: ConfigRecord) -> "Briefing":
+        return cls.model_validate_json(str(record["briefing"]))
+
+
+def pack(tree: Mapping[str, Any]) -> RecordDict:
+    outline, arrays = flatten(tree)
+    return RecordDict({"arrays": ArrayRecord(arrays), "fields": ConfigRecord({"outline": outline})})
+
+
+def unpack(content: RecordDict) -> Tree:
+    outline = str(content.config_records["fields"]["outline"])
+    return unflatten(outline, content.array_records["arrays"].to_numpy_ndarrays())

@@ -1,0 +1,27 @@
+"""The one local training loop."""
+
+import torch
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.randomness import keyed_seed
+
+
+def train(local: Local) -> None:
+    recipe, optimizer = local.experiment.training, _fresh_optimizer(local)
+    local.model.train()
+    for epoch in range(recipe.local_epochs):
+        seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
+        for batch in local.train.batches(recipe.batch_size, seed, local.device, shuffle=True):
+            optimizer.zero_grad()
+            local.loss(batch).backward()
+            local.step(optimizer)
+
+
+def _fresh_optimizer(local: Local) -> torch.optim.Optimizer:
+    recipe = local.experiment.training
+    parameters = [parameter for parameter in local.model.parameters() if parameter.requires_grad]
+    if recipe.optimizer == "adam":
+        return torch.optim.AdamW(
+            parameters, local.lr, (recipe.momentum, 0.999), weight_decay=recipe.weight_decay
+        )
+    return torch.optim.SGD(parameters, local.lr, recipe.momentum, weight_decay=recipe.weight_decay)

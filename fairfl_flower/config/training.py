@@ -1,0 +1,30 @@
+"""`training`: the recipe that all methods share."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from fairfl_flower.config.section import Section, Share
+
+
+class TrainingSettings(Section):
+    rounds: PositiveInt = 12
+    local_epochs: PositiveInt = 1
+    batch_size: PositiveInt = 128
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: PositiveFloat = 0.01
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0, ge=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    lr_decay: Share = 1
+    # The share of the sites that train in a round.
+    participation: Share = 1
+    # The run's model: the last round's, or the mean of all rounds'.
+    output: Literal["last", "mean"] = "last"
+
+    def lr_in(self, round: int) -> float:
+        """The step size throughout a round; the first round is 1."""
+        elapsed = max(round - 1, 0)
+        cosine = (1 + math.cos(math.pi * elapsed / self.rounds)) / 2 if self.schedule == "cosine" else 1
+        return self.lr * cosine * self.lr_decay**elapsed

@@ -1,0 +1,1 @@
+"""Fairness metrics from counts. Sites add up; the server divides."""

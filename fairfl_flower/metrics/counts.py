@@ -1,0 +1,65 @@
+"""What a site reports about a model: sums for each group."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fairfl_flower.trees import Tree
+
+
+@dataclass(frozen=True)
+class GroupCounts:
+    """For each group of the schema: its examples, those predicted right, and their summed loss."""
+
+    n: np.ndarray
+    correct: np.ndarray
+    loss: np.ndarray
+
+    @classmethod
+    def tally(cls, groups: np.ndarray, correct: np.ndarray, losses: np.ndarray, group_count: int) -> Self:
+        return cls(
+            np.bincount(groups, minlength=group_count),
+            np.bincount(groups[correct], minlength=group_count),
+            np.bincount(groups, losses, minlength=group_count),
+        )
+
+    def __add__(self, other: "GroupCounts") -> "GroupCounts":
+        return GroupCounts(self.n + other.n, self.correct + other.correct, self.loss + other.loss)
+
+    @property
+    def held(self) -> np.ndarray:
+        """Which groups have examples."""
+        return self.n > 0
+
+    @property
+    def tpr(self) -> np.ndarray:
+        """NaN for a group without examples."""
+        return np.divide(self.correct, self.n, out=np.full(len(self.n), np.nan), where=self.held)
+
+    @property
+    def group_loss(self) -> np.ndarray:
+        """Each group's mean loss; NaN for a group without examples."""
+        return np.divide(self.loss, self.n, out=np.full(len(self.n), np.nan), where=self.held)
+
+    @property
+    def accuracy(self) -> float | None:
+        return float(self.correct.sum() / self.n.sum()) if self.held.any() else None
+
+    @property
+    def mean_loss(self) -> float | None:
+        return float(self.loss.sum() / self.n.sum()) if self.held.any() else None
+
+    def to_tree(self) -> Tree:
+        return {"n": self.n.tolist(), "correct": self.correct.tolist(), "loss": self.loss.tolist()}
+
+    @classmethod
+    def from_tree(cls, tree: Tree, group_count: int) -> Self:
+        """Raises ValueError for counts that no data could give."""
+        n, correct = np.array(tree["n"], np.int64), np.array(tree["correct"], np.int64)
+        loss = np.array(tree["loss"], np.float64)
+        if not n.shape == correct.shape == loss.shape == (group_count,):
+            raise ValueError(f"its counts do not cover the {group_count} groups")
+        if (correct < 0).any() or (correct > n).any():
+            raise ValueError("its counts are impossible")
+        return cls(n, correct, loss)

@@ -1,0 +1,62 @@
+"""How evenly one site's groups are served. A group without examples enters no figure."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.intervals import wilson
+from fairfl_flower.trees import Tree
+
+METRICS = ("accuracy", "wtpr", "btpr", "tprd", "tprsd")
+
+
+def site_metrics(counts: GroupCounts) -> dict[str, float | None]:
+    if not counts.held.any():
+        return dict.fromkeys(METRICS)
+    tpr = counts.tpr[counts.held]
+    return {
+        "accuracy": counts.accuracy,
+        "wtpr": float(tpr.min()),
+        "btpr": float(tpr.max()),
+        "tprd": float(tpr.max() - tpr.min()),
+        "tprsd": float(tpr.std()),
+    }
+
+
+def metric_intervals(counts: GroupCounts) -> dict[str, list[float] | None]:
+    """95% intervals. Those over groups hold whenever all the groups' Bonferroni intervals do."""
+    if not counts.held.any():
+        return dict.fromkeys(METRICS)
+    n, correct, tpr = counts.n[counts.held], counts.correct[counts.held], counts.tpr[counts.held]
+    low, high = wilson(correct, n, confidence=1 - 0.05 / len(n))
+    # A standard deviation moves by no more than the root mean square of its inputs' errors.
+    slack = np.sqrt(np.mean(np.maximum(tpr - low, high - tpr) ** 2))
+    bounds = {
+        "accuracy": wilson(correct.sum(), n.sum()),
+        "wtpr": (low.min(), high.min()),
+        "btpr": (low.max(), high.max()),
+        "tprd": (max(low.max() - high.min(), 0), high.max() - low.min()),
+        "tprsd": (max(tpr.std() - slack, 0), min(tpr.std() + slack, 0.5)),
+    }
+    return {metric: [float(bound) for bound in pair] for metric, pair in bounds.items()}
+
+
+def site_summary(counts: GroupCounts, groups: Sequence[str]) -> Tree:
+    """A site's entry in summary.json."""
+    defined, tpr = counts.held.any(), counts.tpr
+    return {
+        **site_metrics(counts),
+        "ci": metric_intervals(counts),
+        "worst_group": groups[int(np.nanargmin(tpr))] if defined else None,
+        "best_group": groups[int(np.nanargmax(tpr))] if defined else None,
+        "groups": {
+            group: {
+                "n": int(n),
+                "correct": int(correct),
+                "tpr": float(correct / n) if n else None,
+                "ci": [float(bound) for bound in wilson(correct, n)] if n else None,
+            }
+            for group, n, correct in zip(groups, counts.n, counts.correct, strict=True)
+        },
+    }

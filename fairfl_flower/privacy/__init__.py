@@ -1,0 +1,1 @@
+"""Noise that protects what a site releases."""

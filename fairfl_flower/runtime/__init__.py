@@ -1,0 +1,1 @@
+"""Running an experiment: checks, the round loop, the run folder, and the engines."""

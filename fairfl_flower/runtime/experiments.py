@@ -1,0 +1,35 @@
+"""From the user's files to a fully resolved experiment."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fairfl_flower.config import Experiment, StrategySettings
+from fairfl_flower.config.layers import Layer, from_settings, merge, origin_of, read_file, validate
+from fairfl_flower.config.toy import toy_layer
+from fairfl_flower.errors import UserError
+
+
+def load_experiment(
+    files: Sequence[str | Path] = (), settings: Mapping[str, Any] | None = None
+) -> Experiment:
+    return resolve([*(read_file(Path(file)) for file in files), from_settings(settings or {})])
+
+
+def resolve(layers: Sequence[Layer]) -> Experiment:
+    """Every default is filled in, so that the run's config.yaml outlives a change of defaults."""
+    experiment = validate(Experiment, merge(layers), layers)
+    if experiment.dataset.name == "toy-digits":
+        experiment = validate(Experiment, merge([toy_layer(experiment), *layers]), layers)
+
+    # Only now: a misspelt key should not wait for PyTorch.
+    from fairfl_flower.strategies import find_method
+
+    strategy = experiment.strategy
+    try:
+        method = find_method(strategy.name)
+    except UserError as error:
+        raise UserError(f"{origin_of(['strategy', 'name'], layers)}: {error}") from error
+    parameters = validate(method.Settings, strategy.parameters, layers, under=["strategy"])
+    resolved = StrategySettings(name=strategy.name, **parameters.model_dump(mode="json"))
+    return experiment.model_copy(update={"strategy": resolved})

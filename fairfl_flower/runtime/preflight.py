@@ -1,0 +1,138 @@
+"""Everything that can be found wrong before round 1, found before a run folder is made."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from fairfl_flower.clients.adversaries import poison
+from fairfl_flower.clients.compute import pick_device, repeatable
+from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.schema import Description, Schema, agree, describe
+from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.errors import UserError
+from fairfl_flower.models import build_model, get_weights, trainable_names
+from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
+from fairfl_flower.strategies import method_and_settings
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.federation import Federation
+from fairfl_flower.trees import Weights
+
+# With fewer test examples, a TPR's 95% interval can be wider than a third of the scale.
+SMALL_GROUP = 30
+
+
+@dataclass(frozen=True)
+class Findings:
+    # Split -> site -> group -> examples.
+    counts: dict[str, dict[str, dict[str, int]]]
+    warnings: list[str]
+
+
+def assemble(experiment: Experiment, descriptions: Mapping[str, Description]) -> tuple[Method, Weights]:
+    """The strategy and the starting model, from what the sites say about their data."""
+    schema = agree(descriptions)
+    model = _starting_model(experiment, schema)
+    sizes = {site: description.examples for site, description in descriptions.items()}
+    method, settings = method_and_settings(experiment.strategy)
+    return method(settings, Federation(experiment, schema, sizes, trainable_names(model))), get_weights(model)
+
+
+def preflight(experiment: Experiment) -> Findings:
+    """Raises one UserError that lists all that would stop the run."""
+    sites = simulated_sites(experiment, fresh=True)
+    descriptions = {site: describe(data) for site, data in sites.items()}
+    schema = agree(descriptions)
+    sample = Examples.of(next(iter(sites.values())), "train", schema)
+    problems = [
+        *_unknown_sites(experiment, sites),
+        *_problem(lambda: pick_device(experiment.runtime)),
+        *_problem(lambda: [poison(sample, each) for each in experiment.clients.adversaries.values()]),
+        *(
+            _problem(lambda: _try_model(experiment, sample))
+            or _problem(lambda: assemble(experiment, descriptions))
+        ),
+    ]
+    method, _ = method_and_settings(experiment.strategy)
+    if problems:
+        raise UserError("\n".join(problems))
+    counts = {
+        split: {
+            site: dict(zip(schema.groups, Examples.of(data, split, schema).group_sizes.tolist(), strict=True))
+            for site, data in sites.items()
+        }
+        for split in SPLITS
+    }
+    warnings = list(_thin_groups(counts))
+    if experiment.privacy.likelihood_epsilon is not None and not method.releases_likelihoods:
+        warnings.append(
+            f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
+        )
+    return Findings(counts, warnings)
+
+
+def _problem(check: Callable[[], object]) -> list[str]:
+    try:
+        check()
+    except UserError as error:
+        return [str(error)]
+    return []
+
+
+def _unknown_sites(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
+    for key in ("devices", "adversaries"):
+        for site in getattr(experiment.clients, key):
+            if site not in sites:
+                names = list(sites)
+                listed = ", ".join(names if len(names) <= 10 else [*names[:5], "...", names[-1]])
+                yield f"clients.{key}: there is no site '{site}'. The sites are {listed}."
+
+
+def _starting_model(experiment: Experiment, schema: Schema) -> nn.Module:
+    return build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
+
+
+def _try_model(experiment: Experiment, sample: Examples) -> None:
+    schema, name = sample.schema, experiment.model.name
+    inputs = next(sample.batches(2, seed=0)).inputs
+    try:
+        with repeatable(1, 0, torch.device("cpu")), torch.no_grad():
+            model = _starting_model(experiment, schema).eval()
+            shape = tuple(model(inputs).shape)
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(
+            f"model.name: '{name}' fails on a batch of shape {tuple(inputs.shape)} "
+            f"({type(error).__name__}: {error})."
+        ) from error
+    if shape != (expected := (len(inputs), len(schema.classes))):
+        raise UserError(
+            f"model.name: '{name}' gives shape {shape}, but one logit for each class is {expected}."
+        )
+    if not trainable_names(model):
+        raise UserError(f"model.name: '{name}' has no trainable parameters.")
+    if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > MAX_MESSAGE_BYTES:
+        raise UserError(
+            f"model.name: '{name}' takes {size:,} bytes, and a message holds {MAX_MESSAGE_BYTES:,}."
+        )
+
+
+def _thin_groups(counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:
+    findings: list[tuple[str, Callable[[int], bool], str]] = [
+        ("train", lambda n: n == 0, "No training examples of"),
+        ("test", lambda n: n == 0, "No test examples, so no TPR, for"),
+        ("test", lambda n: 0 < n < SMALL_GROUP, f"Under {SMALL_GROUP} test examples, too few to judge, for"),
+    ]
+    for split, applies, text in findings:
+        cells = [
+            f"{group} at {site}"
+            for site, row in counts[split].items()
+            for group, n in row.items()
+            if applies(n)
+        ]
+        if cells:
+            yield f"{text} {', '.join(cells[:5])}{f' and {len(cells) - 5} more' if len(cells) > 5 else ''}."

@@ -1,0 +1,136 @@
+"""The files that a run leaves for people and programs."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+import safetensors.numpy
+
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.fairness import METRICS, site_metrics, site_summary
+from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.spreadsheet import write_csv
+from fairfl_flower.storage import RUN_VERSION, write_atomically
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.trees import Tree, Weights
+
+
+@dataclass(frozen=True)
+class Standing:
+    strategy: Method
+    model: Weights
+    rounds_completed: int
+    shared_test_set: bool
+    cost: dict[str, float]
+
+
+def write_results(
+    folder: RunFolder,
+    standing: Standing,
+    *,
+    test: dict[str, GroupCounts] | None = None,
+    outcome: Tree | None = None,
+    error: str | None = None,
+) -> None:
+    summary = _summary(folder, standing, test or {}, outcome or {}, error)
+    _write_models(folder, standing, personal=error is None)
+    write_atomically(
+        folder.path / "schema.json", standing.strategy.federation.schema.model_dump_json(indent=1)
+    )
+    write_csv(
+        folder.path / "groups.csv",
+        ["site", "group", "n", "correct", "tpr", "ci_low", "ci_high"],
+        _cells(summary),
+    )
+    history_columns = ["round", "site", "n", "loss", *METRICS, "trained", "simulated_seconds"]
+    write_csv(folder.path / "history.csv", history_columns, _history(folder))
+    write_csv(folder.path / "traces.csv", ["round", "quantity", "site", "group", "value"], _traces(folder))
+    # Last, because its status says that the rest is whole.
+    write_atomically(folder.path / "summary.json", json.dumps(_plain(summary), indent=1, allow_nan=False))
+
+
+def _summary(
+    folder: RunFolder, standing: Standing, test: dict[str, GroupCounts], outcome: Tree, error: str | None
+) -> Tree:
+    experiment, federation = folder.experiment, standing.strategy.federation
+    groups = federation.schema.groups
+    untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
+    epsilon = experiment.privacy.likelihood_epsilon if standing.strategy.releases_likelihoods else None
+    return {
+        "format_version": RUN_VERSION,
+        "status": "failed" if error else "completed",
+        "error": error,
+        "strategy": experiment.strategy.name,
+        "dataset": experiment.dataset.name,
+        "model": experiment.model.name,
+        "seed": experiment.seed,
+        "rounds_completed": standing.rounds_completed,
+        "rounds_planned": experiment.training.rounds,
+        "shared_test_set": standing.shared_test_set,
+        "sites": {
+            site: {"training_examples": size, **site_summary(test.get(site, untested), groups)}
+            for site, size in federation.sizes.items()
+        },
+        "privacy": {
+            site: {"epsilon": None, "delta": None, "likelihood_epsilon": epsilon} for site in federation.sites
+        },
+        "outcome": outcome,
+        "events": [event for journal in folder.journals() for event in journal["events"]],
+        "cost": standing.cost,
+    }
+
+
+def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None:
+    models = {"model.safetensors": standing.model}
+    for site in standing.strategy.federation.sites if personal else ():
+        if (own := standing.strategy.model_for(site, standing.model)) is not standing.model:
+            models[f"site-models/{quote(site, safe='')}.safetensors"] = own
+    for name, model in models.items():
+        contiguous = {key: np.asarray(array, order="C") for key, array in model.items()}
+        write_atomically(folder.path / name, safetensors.numpy.save(contiguous))
+
+
+def _cells(summary: Tree) -> Iterator[Tree]:
+    for site, results in summary["sites"].items():
+        for group, cell in results["groups"].items():
+            low, high = cell["ci"] or (None, None)
+            yield {"site": site, "group": group, **cell, "ci_low": low, "ci_high": high}
+
+
+def _history(folder: RunFolder) -> Iterator[Tree]:
+    """A round's validation results describe the model of the round before, and are filed under that."""
+    seconds: dict[str, float] = {}
+    for journal in folder.journals(first=1):
+        for site in journal["validation"] | seconds:
+            row = {"round": journal["round"] - 1, "site": site, "trained": int(site in seconds)}
+            if tree := journal["validation"].get(site):
+                counts = GroupCounts.from_tree(tree, len(tree["n"]))
+                row |= {"n": counts.n.sum(), "loss": counts.mean_loss, **site_metrics(counts)}
+            yield row | {"simulated_seconds": seconds.get(site)}
+        seconds = journal["seconds"]
+
+
+def _traces(folder: RunFolder) -> Iterator[Tree]:
+    for journal in folder.journals():
+        for quantity, site, group, value in journal["traces"]:
+            yield {
+                "round": journal["round"],
+                "quantity": quantity,
+                "site": site,
+                "group": group,
+                "value": value,
+            }
+
+
+def _plain(node: Any) -> Any:
+    """JSON's own types, with null for what is undefined."""
+    if isinstance(node, np.ndarray | np.generic):
+        node = node.tolist()
+    if isinstance(node, dict):
+        return {key: _plain(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_plain(item) for item in node]
+    return None if isinstance(node, float) and not np.isfinite(node) else node

@@ -1,0 +1,130 @@
+"""The one round loop."""
+
+import time
+from dataclasses import asdict
+
+import numpy as np
+
+from fairfl_flower.clients.protocol import DESCRIBE, Briefing
+from fairfl_flower.datasets.schema import Description
+from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.runtime.preflight import assemble
+from fairfl_flower.runtime.progress import announce
+from fairfl_flower.runtime.results import Standing, write_results
+from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
+from fairfl_flower.strategies.base import to_record, to_weights
+from fairfl_flower.strategies.exchange import Exchange
+from fairfl_flower.trees import Tree, Weights
+
+
+class RoundLoop:
+    """Takes a run from its last checkpoint, or from the start, to its results."""
+
+    def __init__(self, grid: SealedGrid, folder: RunFolder) -> None:
+        self.grid, self.folder, self.experiment = grid, folder, folder.experiment
+        self.started = time.monotonic()
+        checkpoint = folder.load_checkpoint()
+        grid.connect(self.experiment.runtime.connect_timeout)
+        self.descriptions = self._describe_sites(checkpoint)
+        self.strategy, self.model = assemble(self.experiment, self.descriptions)
+        self.briefing = Briefing(
+            experiment_id=folder.experiment_id,
+            experiment=self.experiment,
+            agreed=self.strategy.federation.schema,
+        ).to_record()
+        # The last round with a checkpoint, and the sum of the rounds' models if their mean is wanted.
+        self.finished = -1
+        self.model_sum: Weights = {}
+        if checkpoint:
+            self._restore(checkpoint)
+
+    def run(self) -> None:
+        """Writes the results, also when it fails; they then hold the last good model."""
+        rounds = self.experiment.training.rounds
+        self.strategy.summary()
+        try:
+            if self.finished < 0:
+                self.strategy.prepare(self.strategy.begin(0, to_record(self.model), self.briefing, self.grid))
+                self._checkpoint()
+            announce(self.finished, rounds)
+            while self.finished < rounds:
+                self._train(self.finished + 1)
+                self._checkpoint()
+                announce(self.finished, rounds)
+            self._test(rounds + 1)
+            test = self.strategy.round.test
+            outcome = self.strategy.outcome(test)
+        except Exception as error:
+            known = isinstance(error, RunFailed | UserError)
+            reason = str(error) if known else f"Round {self.finished + 1}: {type(error).__name__}: {error}"
+            self.folder.save_journal(self.strategy.round.journal())
+            write_results(self.folder, self._standing(), error=reason)
+            raise RunFailed(f"{reason}\n{self.folder.path} holds the last good model.") from error
+        write_results(self.folder, self._standing(), test=test, outcome=outcome)
+
+    def _train(self, round: int) -> None:
+        requests = self.strategy.configure_train(round, to_record(self.model), self.briefing, self.grid)
+        replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
+        self.model = to_weights(self.strategy.aggregate_train(round, replies)[0])
+        if self.experiment.training.output == "mean":
+            self.model_sum = {
+                name: np.asarray(self.model_sum.get(name, 0) + array.astype(np.float64))
+                for name, array in self.model.items()
+            }
+
+    def _test(self, round: int) -> None:
+        for name, total in self.model_sum.items():
+            self.model[name] = np.asarray(total / self.finished, self.model[name].dtype)
+        requests = self.strategy.configure_evaluate(round, to_record(self.model), self.briefing, self.grid)
+        replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
+        self.strategy.aggregate_evaluate(round, replies)
+        self.folder.save_journal(self.strategy.round.journal())
+
+    def _describe_sites(self, checkpoint: Tree | None) -> dict[str, Description]:
+        """Every site must answer: the classes and groups are the union of theirs."""
+        briefing = Briefing(experiment_id=self.folder.experiment_id, experiment=self.experiment).to_record()
+        timeout = self.experiment.runtime.round_timeout
+        exchange = Exchange(self.grid, self.grid.sites, briefing, round=0, quorum=1, timeout=timeout)
+        replies = exchange.send(exchange.request(site, DESCRIBE, {}) for site in self.grid.sites)
+        descriptions = exchange.collect(replies, lambda _, tree: Description.model_validate(tree))
+        for site, before in checkpoint["descriptions"].items() if checkpoint else ():
+            if descriptions.get(site) != Description.model_validate(before):
+                raise UserError(
+                    f"The data of {site} has changed since the run began. Restore it, or start a new run."
+                )
+        return descriptions
+
+    def _checkpoint(self) -> None:
+        self.folder.save_journal(self.strategy.round.journal())
+        self.folder.save_checkpoint(
+            {
+                "round": self.strategy.round.number,
+                "model": self.model,
+                "model_sum": self.model_sum,
+                "strategy": self.strategy.snapshot(),
+                "descriptions": {site: each.model_dump() for site, each in self.descriptions.items()},
+                "seconds": time.monotonic() - self.started,
+                "traffic": asdict(self.grid.traffic),
+            }
+        )
+        self.finished = self.strategy.round.number
+
+    def _restore(self, checkpoint: Tree) -> None:
+        self.finished, self.model, self.model_sum = (
+            checkpoint["round"],
+            checkpoint["model"],
+            checkpoint["model_sum"],
+        )
+        self.strategy.restore(checkpoint["strategy"])
+        self.started -= checkpoint["seconds"]
+        self.grid.traffic = Traffic(**checkpoint["traffic"])
+
+    def _standing(self) -> Standing:
+        return Standing(
+            strategy=self.strategy,
+            model=self.model,
+            rounds_completed=max(self.finished, 0),
+            shared_test_set=any(each.shares_test_set for each in self.descriptions.values()),
+            cost={"seconds": time.monotonic() - self.started, **asdict(self.grid.traffic)},
+        )

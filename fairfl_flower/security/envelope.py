@@ -1,0 +1,73 @@
+"""What the Grid carries: a hello, its proofs, or a sealed box with a site's name and a sequence number."""
+
+import json
+from typing import Any, NamedTuple, Self
+
+from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+
+from fairfl_flower.security.cipher import PROTOCOL, Address, Refused
+
+HELLO = "query.hello"
+CHALLENGE_BYTES = 32
+# The record of a sealed reply that stands for an exception at the site.
+FAILURE = "failure"
+
+
+class Envelope(NamedTuple):
+    site: str
+    sequence: int
+    box: bytes
+
+    def to_content(self) -> RecordDict:
+        # An Array, because Flower sends those in chunks.
+        box = Array("uint8", (len(self.box),), PROTOCOL, self.box)
+        label = ConfigRecord({"site": self.site, "sequence": self.sequence})
+        return RecordDict({"label": label, "sealed": ArrayRecord({"box": box})})
+
+    @classmethod
+    def from_content(cls, content: RecordDict) -> Self:
+        try:
+            label, box = content.config_records["label"], content.array_records["sealed"]["box"]
+            site, sequence = label["site"], label["sequence"]
+        except KeyError:
+            raise Refused("the message is not sealed") from None
+        if not isinstance(site, str) or not isinstance(sequence, int):
+            raise Refused("the message is not sealed")
+        return cls(site, sequence, box.data)
+
+
+def proof_address(run: int, site: str, node: int, challenge: bytes) -> Address:
+    """An empty box sealed to this address proves that the node holds the site's key."""
+    return Address(run, site, "", HELLO, "to-server", f"{node} {challenge.hex()}")
+
+
+def serialise(content: RecordDict) -> bytes:
+    """A JSON header, then the arrays' own bytes."""
+    arrays = [
+        (record, name, array)
+        for record, items in content.array_records.items()
+        for name, array in items.items()
+    ]
+    header = {
+        "config": {name: dict(record) for name, record in content.config_records.items()},
+        "metric": {name: dict(record) for name, record in content.metric_records.items()},
+        "array": list(content.array_records),
+        "items": [[record, name, a.dtype, a.shape, a.stype, len(a.data)] for record, name, a in arrays],
+    }
+    encoded = json.dumps(header).encode()
+    return b"".join([len(encoded).to_bytes(4, "big"), encoded, *(array.data for _, _, array in arrays)])
+
+
+def deserialise(plaintext: bytes) -> RecordDict:
+    position = 4 + int.from_bytes(plaintext[:4], "big")
+    try:
+        header = json.loads(plaintext[4:position])
+        records: dict[str, Any] = {name: ArrayRecord() for name in header["array"]}
+        records |= {name: ConfigRecord(values) for name, values in header["config"].items()}
+        records |= {name: MetricRecord(values) for name, values in header["metric"].items()}
+        for record, name, dtype, shape, stype, size in header["items"]:
+            records[record][name] = Array(dtype, tuple(shape), stype, plaintext[position : position + size])
+            position += size
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise Refused("the message is authentic but malformed") from None
+    return RecordDict(records)

@@ -1,0 +1,46 @@
+"""Keys for simulated sites: made for one run, in a private folder that goes when the run ends."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from flwr.app import Context
+
+from fairfl_flower.security.cipher import new_key
+from fairfl_flower.security.site_mod import Credentials
+
+
+@contextmanager
+def simulated_keys(run_id: int, sites: Sequence[str], state_root: Path) -> Iterator[dict[str, bytes]]:
+    """The server's copy of each site's key. The nodes find theirs by the run id."""
+    keys = {site: new_key() for site in sites}
+    entries = [
+        [site, key.hex(), str(state_root / str(number))] for number, (site, key) in enumerate(keys.items())
+    ]
+    folder = _folder(run_id)
+    folder.mkdir(mode=0o700)
+    try:
+        (folder / "sites.json").write_text(json.dumps(entries))
+        yield keys
+    finally:
+        shutil.rmtree(folder)
+
+
+def hosted_sites(context: Context) -> dict[str, Credentials]:
+    """Sites are dealt to the nodes in turn, so an experiment runs the same on any number of nodes."""
+    node, nodes = int(context.node_config["partition-id"]), int(context.node_config["num-partitions"])
+    entries = _entries(context.run_id)[node::nodes]
+    return {site: Credentials(bytes.fromhex(key), Path(folder)) for site, key, folder in entries}
+
+
+@lru_cache(maxsize=1)
+def _entries(run_id: int) -> list[list[str]]:
+    return json.loads((_folder(run_id) / "sites.json").read_text())
+
+
+def _folder(run_id: int) -> Path:
+    return Path(tempfile.gettempdir()) / f"fairfl-keys-{run_id}"

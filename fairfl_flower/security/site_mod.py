@@ -1,0 +1,93 @@
+"""The site's half of sealing: the outermost mod of the ClientApp."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
+from flwr.clientapp.typing import ClientAppCallable
+
+from fairfl_flower.errors import UserError
+from fairfl_flower.security.cipher import Address, Refused, seal, unseal
+from fairfl_flower.security.envelope import (
+    CHALLENGE_BYTES,
+    FAILURE,
+    HELLO,
+    Envelope,
+    deserialise,
+    proof_address,
+    serialise,
+)
+from fairfl_flower.storage import write_atomically
+
+# Error codes that travel in clear, without any text.
+REFUSED, BROKEN = 100, 101
+# The record through which the mod tells the app which of the node's sites a request is for.
+RECIPIENT = "recipient"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    key: bytes
+    # The site's own state folder.
+    folder: Path
+
+
+@dataclass(frozen=True)
+class SealingMod:
+    """Opens each request and seals its reply, exceptions included. No setting turns it off."""
+
+    sites_of: Callable[[Context], Mapping[str, Credentials]]
+
+    def __call__(self, message: Message, context: Context, app: ClientAppCallable) -> Message:
+        try:
+            if message.metadata.message_type == HELLO:
+                return Message(self._prove(message, context), reply_to=message)
+            return Message(self._answer(message, context, app), reply_to=message)
+        except Refused as refusal:
+            logger.warning("Refused a request: %s.", refusal)
+            return Message(Error(REFUSED), reply_to=message)
+        except Exception:
+            # Flower would send an escaping exception's text in clear.
+            logger.exception("Could not open a request or seal its reply.")
+            return Message(Error(BROKEN), reply_to=message)
+
+    def _prove(self, hello: Message, context: Context) -> RecordDict:
+        challenge = hello.content.config_records.get("hello", ConfigRecord()).get("challenge")
+        if not isinstance(challenge, bytes) or len(challenge) != CHALLENGE_BYTES:
+            raise Refused("the hello holds no challenge")
+        proofs = ConfigRecord()
+        for site, credentials in self.sites_of(context).items():
+            address = proof_address(context.run_id, site, hello.metadata.dst_node_id, challenge)
+            proofs[site] = seal(credentials.key, address, b"")
+        return RecordDict({"proofs": proofs})
+
+    def _answer(self, message: Message, context: Context, app: ClientAppCallable) -> RecordDict:
+        site, sequence, box = Envelope.from_content(message.content)
+        if (credentials := self.sites_of(context).get(site)) is None:
+            raise Refused("the message is for a site that this node does not host")
+        round, message_type = message.metadata.group_id, message.metadata.message_type
+        address = Address(context.run_id, site, round, message_type, "to-site", str(sequence))
+        request = deserialise(unseal(credentials.key, address, box))
+        request[RECIPIENT] = ConfigRecord({"site": site})
+        try:
+            _refuse_replay(credentials.folder / "sequence-v1" / str(context.run_id), sequence)
+            reply = serialise(app(Message(content=request, metadata=message.metadata), context).content)  # type: ignore[call-overload]
+        except Refused:
+            raise
+        except Exception as error:
+            # Only when asked for: in simulation a site's log passes through the SuperLink.
+            logger.debug("%s failed.", site, exc_info=True)
+            reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+            reply = serialise(RecordDict({FAILURE: ConfigRecord({"reason": reason})}))
+        return Envelope(site, sequence, seal(credentials.key, address.reply(box), reply)).to_content()
+
+
+def _refuse_replay(path: Path, sequence: int) -> None:
+    """The highest number seen is kept on disk, because a node forgets all else between messages."""
+    if path.exists() and sequence <= int(path.read_text()):
+        raise Refused("the message is a replay")
+    write_atomically(path, str(sequence))

@@ -1,0 +1,35 @@
+"""The CSV files that we write. Users' text stays text when a spreadsheet opens them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fairfl_flower.storage import write_atomically
+
+# What a spreadsheet would evaluate, a plain negative number excepted, and our own escape mark.
+_NEEDS_ESCAPE = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]|['\t\r]")
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """An undefined or absent value is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_escape, columns))
+    writer.writerows([_escape(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue())
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """The rows of a file from `write_csv`, as text."""
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return [
+            {column.removeprefix("'"): cell.removeprefix("'") for column, cell in row.items()}
+            for row in csv.DictReader(file, restval="")
+        ]
+
+
+def _escape(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _NEEDS_ESCAPE.match(value) else value

@@ -1,0 +1,75 @@
+"""Files that are either whole or absent, and state files that say what they are."""
+
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fairfl_flower.errors import UserError
+from fairfl_flower.trees import Tree, flatten, unflatten
+
+# Of a run folder, as its summary.json states it, and of each state file.
+RUN_VERSION = 1
+STATE_VERSION = 1
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """A crash or a full disk leaves the old file as it was."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_state(path: Path, kind: str, tree: Mapping[str, Any]) -> None:
+    outline, arrays = flatten(tree)
+    header = {
+        "kind": kind,
+        "format_version": str(STATE_VERSION),
+        "outline": outline,
+        "crc32": _checksum(outline, arrays),
+    }
+    write_atomically(path, safetensors.numpy.save({str(i): array for i, array in enumerate(arrays)}, header))
+
+
+def load_state(path: Path, kind: str) -> Tree:
+    damaged = f"{path} is damaged, or is not a {kind} file"
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata()
+            require_version(path, int(header["format_version"]), STATE_VERSION)
+            arrays = [file.get_tensor(str(i)) for i in range(len(file.keys()))]
+        whole = header["kind"] == kind and header["crc32"] == _checksum(header["outline"], arrays)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{damaged} ({error}). Restore it from a copy.") from error
+    if not whole:
+        raise UserError(f"{damaged}. Restore it from a copy.")
+    return unflatten(header["outline"], arrays)
+
+
+def require_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise UserError(
+            f"{path} has format version {found}, and this release reads up to {newest}. "
+            "Upgrade fairfl-flower."
+        )
+
+
+def _checksum(outline: str, arrays: Sequence[np.ndarray]) -> str:
+    crc = zlib.crc32(outline.encode())
+    for array in arrays:
+        crc = zlib.crc32(array.reshape(-1).view(np.uint8).data, crc)
+    return str(crc)

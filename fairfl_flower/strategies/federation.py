@@ -1,0 +1,35 @@
+"""What the server knows once the sites have described their data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.trees import Weights
+
+
+@dataclass(frozen=True)
+class Federation:
+    experiment: Experiment
+    schema: Schema
+    # Site -> its training examples, in the sites' order.
+    sizes: dict[str, int]
+    # The trainable arrays. The rest of a model are buffers and frozen layers.
+    parameters: tuple[str, ...]
+
+    @property
+    def sites(self) -> list[str]:
+        return list(self.sizes)
+
+    def vector(self, model: Weights) -> np.ndarray:
+        """The trainable parameters end to end, in float64."""
+        return np.concatenate([model[name].ravel() for name in self.parameters], dtype=np.float64)
+
+    def with_vector(self, model: Weights, vector: np.ndarray) -> Weights:
+        """`model` with its trainable parameters taken from `vector`, and its buffers as they are."""
+        parts = np.split(vector, np.cumsum([model[name].size for name in self.parameters])[:-1])
+        return model | {
+            name: part.reshape(model[name].shape).astype(model[name].dtype)
+            for name, part in zip(self.parameters, parts, strict=True)
+        }

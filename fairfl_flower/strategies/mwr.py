@@ -1,0 +1,130 @@
+"""MWR, Multiplicative Weights with Regularisation.
+
+Selialia et al. 2024, "Mitigating Group Bias in Federated Learning for Heterogeneous Devices", section 4.
+
+1. Once, each site estimates how likely each group is, with Laplace noise if asked.
+2. The server mixes these into p (equation 2).
+3. A site weights group g's loss by lambda_g / p_g, and adds an L1 penalty.
+4. After each batch, lambda_g *= exp(eta * loss_g), normalised (equation 3).
+5. The server averages the models.
+6. A site whose best group falls under its floor moves lambda back toward p.
+
+docs/mwr.md says where this settles what the paper leaves open.
+"""
+
+import math
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch.nn.functional import cross_entropy
+
+from fairfl_flower.clients.likelihoods import group_likelihoods
+from fairfl_flower.clients.local import Local
+from fairfl_flower.config.section import Section, Share
+from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.floor import best_group_floor, paper_threshold
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree
+
+SMALLEST_LIKELIHOOD = 0.001
+
+
+class MWRSite(Local):
+    queries = ("likelihoods",)
+
+    def likelihoods(self) -> Tree:
+        return {"likelihoods": group_likelihoods(self.train, self.experiment.privacy.likelihood_epsilon)}
+
+    def start(self, validation: GroupCounts) -> None:
+        self.log_p = np.log(self.instruction["p"])
+        self.shares = self.train.group_sizes / len(self.train)
+        self.log_lambda = self.memory.get("log_lambda", self.log_p)
+        self.latest_loss = self.memory.get("latest_loss", np.full(len(self.log_p), np.nan))
+        self.breach = None
+        # The received model has had one round fewer than this one.
+        if self.round - 1 >= self.settings.warm_up * self.experiment.training.rounds:
+            self.breach = best_group_floor(
+                self.memory, validation, self.settings.eta, self.settings.max_best_drop
+            )
+        if self.breach:
+            self.log_lambda = self.log_lambda + self.settings.pull_back * (self.log_p - self.log_lambda)
+        self.normalise()
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.exp(self.log_lambda - self.log_p)
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
+        weights = torch.from_numpy(self.weights).to(losses)[batch.groups]
+        self.update_lambda(batch.groups.cpu().numpy(), losses.detach().cpu().numpy())
+        return (weights * losses).mean()
+
+    def step(self, optimizer: torch.optim.Optimizer) -> None:
+        # The gradient of l1 * |parameters|, added directly: through autograd it costs several times more.
+        for parameter in self.model.parameters():
+            if parameter.grad is not None:
+                parameter.grad.add_(parameter.detach().sign(), alpha=self.settings.l1)
+        optimizer.step()
+
+    def update_lambda(self, groups: np.ndarray, losses: np.ndarray) -> None:
+        counts = np.bincount(groups, minlength=len(self.log_p))
+        sums = np.bincount(groups, losses, minlength=len(self.log_p))
+        # A group must not lose weight for being rare: absent from the batch, its latest loss stands in.
+        np.divide(sums, counts, out=self.latest_loss, where=counts > 0)
+        group_loss = np.where(np.isnan(self.latest_loss), losses.mean(), self.latest_loss)
+        self.log_lambda = self.log_lambda + self.settings.eta * group_loss
+        self.normalise()
+
+    def normalise(self) -> None:
+        """Makes the site's mean example weight 1, then caps each weight."""
+        held = self.shares > 0
+        log_weights = self.log_lambda - self.log_p
+        log_weights -= np.logaddexp.reduce(log_weights[held] + np.log(self.shares[held]))
+        self.log_lambda = self.log_p + np.minimum(log_weights, math.log(self.settings.max_weight)) * held
+
+    def finish(self) -> Tree:
+        self.memory |= {"log_lambda": self.log_lambda, "latest_loss": self.latest_loss}
+        return {"weights": self.weights * (self.shares > 0), "breach": self.breach}
+
+
+class MWR(Method):
+    class Settings(Section):
+        eta: float = Field(default=0.003, ge=0, le=1)
+        l1: float = Field(default=1e-5, ge=0)
+        max_weight: float = Field(default=20, ge=1)
+        warm_up: float = Field(default=1 / 3, ge=0, le=1)
+        max_best_drop: float = Field(default=0.03, ge=0, le=1)
+        pull_back: Share = 0.25
+
+    local = MWRSite
+    releases_likelihoods = True
+
+    def prepare(self, round: Round) -> None:
+        likelihoods = [answer["likelihoods"] for answer in round.ask("likelihoods").values()]
+        self.p = np.maximum(np.mean(likelihoods, axis=0), SMALLEST_LIKELIHOOD)
+
+    def instruct(self, round: Round, site: str) -> Tree:
+        return {"p": self.p}
+
+    def observe(self, round: Round, updates: list[Update]) -> None:
+        for update in updates:
+            weights = update.extra["weights"]
+            round.trace_groups("group weight", np.where(weights > 0, weights, np.nan), update.site)
+            if breach := update.extra["breach"]:
+                text = (
+                    f"its best group's TPR was {breach['btpr']:.1%}, under its floor of {breach['floor']:.1%}"
+                )
+                round.event(update.site, "floor", f"{text}, so its group weights were eased")
+
+    def outcome(self, test: dict[str, GroupCounts]) -> Tree:
+        return {
+            "group_likelihood": dict(zip(self.federation.schema.groups, self.p.tolist(), strict=True)),
+            "btpr_threshold": {
+                site: paper_threshold(counts, self.settings.eta) for site, counts in test.items()
+            },
+        }

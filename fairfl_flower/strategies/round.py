@@ -1,0 +1,87 @@
+"""The round in progress, as a method's hooks see it."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from flwr.app import MessageType
+
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.randomness import keyed_rng
+from fairfl_flower.strategies.exchange import Exchange
+from fairfl_flower.strategies.federation import Federation
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree, Weights
+
+
+@dataclass
+class Round:
+    """Rounds count from 1. Round 0 opens the run, and the one after the last closes it."""
+
+    federation: Federation
+    exchange: Exchange
+    # The global model as the round began.
+    model: Weights
+    # Filled in as the round goes. `validation` covers every site that replied, selected or not.
+    selected: list[str] = field(default_factory=list)
+    validation: dict[str, GroupCounts] = field(default_factory=dict)
+    updates: list[Update] = field(default_factory=list)
+    test: dict[str, GroupCounts] = field(default_factory=dict)
+    _traces: list[list[Any]] = field(default_factory=list)
+
+    @property
+    def number(self) -> int:
+        return self.exchange.round
+
+    @property
+    def lr(self) -> float:
+        return self.federation.experiment.training.lr_in(self.number)
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return keyed_rng(self.federation.experiment.seed, "server", self.number, purpose)
+
+    def ask(
+        self,
+        topic: str,
+        instruction: Tree | Callable[[str], Tree] | None = None,
+        *,
+        model: Weights | None = None,
+        sites: Sequence[str] | None = None,
+    ) -> dict[str, Tree]:
+        """A further exchange: the answer of `Local.<topic>` at each site that replies, in order."""
+
+        def request(site: str) -> Tree:
+            given = instruction(site) if callable(instruction) else instruction
+            return {"model": model, "topic": topic, "instruction": given or {}}
+
+        sites = self.federation.sites if sites is None else sites
+        requests = (self.exchange.request(site, MessageType.QUERY, request(site)) for site in sites)
+        return self.exchange.collect(self.exchange.send(requests), lambda _, answer: answer, sites)
+
+    def trace(self, quantity: str, values: float | Mapping[str, float]) -> None:
+        """Records one value, or one for each site, for the report's curves."""
+        for site, value in values.items() if isinstance(values, Mapping) else [(None, values)]:
+            self._traces.append([quantity, site, None, float(value)])
+
+    def trace_groups(
+        self, quantity: str, values: Sequence[float] | np.ndarray, site: str | None = None
+    ) -> None:
+        """Records a value for each group, at one site or overall. NaN is left out."""
+        for group, value in zip(self.federation.schema.groups, values, strict=True):
+            self._traces.append([quantity, site, group, float(value)])
+
+    def event(self, site: str | None, kind: str, text: str) -> None:
+        """Records something that the report should tell."""
+        self.exchange.event(site, kind, text)
+
+    def journal(self) -> Tree:
+        """What the run folder keeps of this round."""
+        return {
+            "round": self.number,
+            "validation": {site: counts.to_tree() for site, counts in self.validation.items()},
+            "seconds": {update.site: update.seconds for update in self.updates},
+            "traces": [trace for trace in self._traces if math.isfinite(trace[-1])],
+            "events": self.exchange.events,
+        }

@@ -1,0 +1,55 @@
+"""What a site sends back after training, checked before any method sees it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.trees import Tree, Weights
+
+
+@dataclass(frozen=True)
+class Update:
+    site: str
+    examples: int
+    # After local training.
+    model: Weights
+    # The received model's results, before training. `training` needs `Local.measures_training`.
+    validation: GroupCounts
+    training: GroupCounts | None
+    # From `Local.finish`.
+    extra: Tree
+    # How long the simulated device took.
+    seconds: float
+
+    @property
+    def training_counts(self) -> GroupCounts:
+        if self.training is None:
+            raise ValueError(
+                "training counts and losses need `measures_training = True` on the method's Local"
+            )
+        return self.training
+
+    @property
+    def loss(self) -> float:
+        """The received model's mean loss on the site's training split."""
+        return float(self.training_counts.loss.sum() / self.training_counts.n.sum())
+
+    @classmethod
+    def from_tree(cls, tree: Tree, site: str, examples: int, validation: GroupCounts, like: Weights) -> Self:
+        """Raises ValueError unless the model has exactly the arrays of `like`."""
+        if mismatch := first_mismatch(tree["model"], like):
+            raise ValueError(mismatch)
+        training = tree["training"] and GroupCounts.from_tree(tree["training"], len(validation.n))
+        return cls(site, examples, tree["model"], validation, training, tree["extra"], float(tree["seconds"]))
+
+
+def first_mismatch(model: Weights, like: Weights) -> str | None:
+    if odd := sorted(model.keys() ^ like.keys()):
+        return f"'{odd[0]}' is {'missing' if odd[0] in like else 'not part of the model'}"
+    for name, expected in like.items():
+        found = np.asarray(model[name])
+        if (found.shape, found.dtype) != (expected.shape, expected.dtype):
+            return f"'{name}' is {found.dtype} {found.shape}, not {expected.dtype} {expected.shape}"
+    return None

@@ -1,0 +1,56 @@
+"""Helpers that the tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+ROOT = Path(__file__).parents[1]
+# Public data sets that are too large, or not ours, to ship.
+DATA = Path(os.environ.get("FAIRFL_TEST_DATA", ROOT.parent / "shared" / "data"))
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+# toy-digits in this process, in a fraction of a second.
+QUICK = {
+    "clients.count": 3,
+    "training.rounds": 3,
+    "training.local_epochs": 1,
+    "training.batch_size": 64,
+    "runtime.workers": 1,
+    "runtime.device": "cpu",
+}
+
+
+def require(path):
+    """The path, or a skip where the data is absent."""
+    if not path.exists():
+        pytest.skip(f"needs {path}")
+    return path
+
+
+def weights_of(summary):
+    return safetensors.numpy.load_file(summary["folder"] / "model.safetensors")
+
+
+def assert_same_weights(first, second, atol=0):
+    """Of two runs' summaries."""
+    first, second = weights_of(first), weights_of(second)
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(
+            first[name], second[name], rtol=0, atol=atol, equal_nan=False, err_msg=name
+        )
+
+
+def fairfl(*arguments, cwd=ROOT):
+    """The command, in a process of its own."""
+    command = [sys.executable, "-m", "fairfl_flower", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+
+
+def as_flags(settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
