@@ -9,6 +9,21 @@ BUILT_IN = {
     "toy-digits": "fairfl_flower.datasets.readers.toy_digits:read",
     "mnist": "fairfl_flower.datasets.readers.idx:read_mnist",
     "fashion-mnist": "fairfl_flower.datasets.readers.idx:read_fashion_mnist",
+    "csv": "fairfl_flower.datasets.readers.table:read",
+    "adult": "fairfl_flower.datasets.readers.adult:read",
+    "mimic": "fairfl_flower.datasets.readers.mimic:read",
+    "image-folder": "fairfl_flower.datasets.readers.image_folder:read",
+    "cifar10": "fairfl_flower.datasets.readers.cifar10:read",
+    "usps": "fairfl_flower.datasets.readers.digit_sets:read_usps",
+    "mnist-m": "fairfl_flower.datasets.readers.digit_sets:read_mnist_m",
+    "synth-digits": "fairfl_flower.datasets.readers.digit_sets:read_synth_digits",
+    "digits": "fairfl_flower.datasets.readers.digit_sets:read_digits",
+    "nih-chest-xray": "fairfl_flower.datasets.readers.nih:read",
+    "wfdb": "fairfl_flower.datasets.readers.wfdb_records:read",
+    "ptb": "fairfl_flower.datasets.readers.ptb:read",
+    "ptb-xl": "fairfl_flower.datasets.readers.ptb_xl:read",
+    "fastmri": "fairfl_flower.datasets.readers.fastmri:read",
+    "lgg": "fairfl_flower.datasets.readers.lgg:read",
 }
 
 

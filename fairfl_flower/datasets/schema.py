@@ -23,7 +23,10 @@ class Schema(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     classes: tuple[str, ...]
+    # Each class crossed with each stratum: group = class * len(strata) + stratum.
     groups: tuple[str, ...]
+    # The combinations of the `dataset.groups` attributes; without any, one that has no name.
+    strata: tuple[str, ...] = ("",)
     # Of one model input.
     shape: tuple[int, ...]
     # For each channel. A model sees (input - mean) / std.
