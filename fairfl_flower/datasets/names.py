@@ -1,0 +1,39 @@
+"""Names as people type them: letter case and padding make no difference."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def distinct(names: Iterable[str]) -> tuple[str, ...]:
+    """The first spelling of each name, in the order given."""
+    first: dict[str, str] = {}
+    for name in names:
+        first.setdefault(fold(name), name)
+    return tuple(first.values())
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """The distinct names, alphabetically, with 2 before 10."""
+
+    def key(name: str) -> list[tuple[int, str]]:
+        parts = re.split(r"([0-9]+)", fold(name))
+        return [(len(part) * (place % 2), part) for place, part in enumerate(parts)]
+
+    return tuple(sorted(distinct(names), key=key))
+
+
+def places(names: Iterable[str], among: Sequence[str]) -> list[int]:
+    """Each name's index in `among`, or -1."""
+    index = {fold(name): place for place, name in enumerate(among)}
+    return [index.get(fold(name), -1) for name in names]
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few, for a message."""
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
