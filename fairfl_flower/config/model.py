@@ -7,5 +7,9 @@ from fairfl_flower.config.section import Name, Section
 
 class ModelSettings(Section):
     name: Name = "lenet5"
-    # A local file of pretrained weights.
+    # Start from timm's published weights, downloaded from the Hugging Face Hub.
+    pretrained: bool = False
+    # Or from a local file: safetensors, or a PyTorch state dict.
     weights: Path | None = None
+    # Train the head alone.
+    freeze: bool = False

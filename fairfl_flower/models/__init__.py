@@ -6,6 +6,7 @@ from torch import nn
 from fairfl_flower import plugins
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.errors import UserError
+from fairfl_flower.models import hub, resnet, transfer
 from fairfl_flower.randomness import keyed_seed
 from fairfl_flower.trees import Weights
 
@@ -14,18 +15,60 @@ BUILT_IN = {
     "mlp": "fairfl_flower.models.small:mlp",
     "lenet5": "fairfl_flower.models.small:lenet5",
     "cnn": "fairfl_flower.models.small:cnn",
+    "resnet8": "fairfl_flower.models.resnet:resnet8",
+    "resnet18": "fairfl_flower.models.resnet:resnet18",
+    "resnet34": "fairfl_flower.models.resnet:resnet34",
+    "resnet18-1d": "fairfl_flower.models.resnet:resnet18_1d",
+    "unet": "fairfl_flower.models.unet:unet",
 }
 
 
-def build_model(settings: ModelSettings, shape: tuple[int, ...], classes: int, seed: int) -> nn.Module:
-    """The starting model, which depends on the seed alone."""
-    build = plugins.resolve("model.name", settings.name, BUILT_IN)
+def build_model(
+    settings: ModelSettings, shape: tuple[int, ...], classes: int, seed: int, *, starting: bool = False
+) -> nn.Module:
+    """The network, initialised by the seed alone.
+
+    Only the `starting` model reads pretrained weights: a site is about to load those that it was sent.
+    """
+    if starting:
+        _check_transfer(settings)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "model"))
-        model = build(shape, classes)
+        model = _network(settings, shape, classes, download=starting and settings.pretrained)
     if not isinstance(model, nn.Module):
         raise UserError(f"model.name: '{settings.name}' returned {type(model).__name__}, not a torch module.")
+    if starting and settings.weights:
+        transfer.load_file(model, settings.weights, settings.name)
+    if settings.freeze:
+        transfer.freeze_backbone(model)
     return model
+
+
+def _network(settings: ModelSettings, shape: tuple[int, ...], classes: int, *, download: bool) -> nn.Module:
+    name = settings.name
+    if name.startswith(hub.PREFIX):
+        return hub.timm_model(name.removeprefix(hub.PREFIX), shape, classes, download=download)
+    if settings.pretrained and name in resnet.BLOCKS:
+        model = resnet.standard(name, shape, classes, imagenet_stem=True)
+        if download:
+            published = hub.timm_model(f"{name}.a1_in1k", shape, classes, download=True)
+            model.load_state_dict(published.state_dict())
+        return model
+    return plugins.resolve("model.name", name, BUILT_IN)(shape, classes)
+
+
+def _check_transfer(settings: ModelSettings) -> None:
+    name = settings.name
+    if settings.pretrained and settings.weights:
+        raise UserError("model.pretrained and model.weights both give the starting weights. Remove one.")
+    if settings.pretrained and not (name in resnet.BLOCKS or name.startswith(hub.PREFIX)):
+        raise UserError(
+            f"model.pretrained: no weights are published for '{name}'. Use resnet18, resnet34 or "
+            "timm/<name>, or name a file in model.weights."
+        )
+    # A user's builder may load weights of its own.
+    if settings.freeze and not (settings.pretrained or settings.weights or ":" in name):
+        raise UserError("model.freeze would keep a random backbone. Set model.pretrained or model.weights.")
 
 
 def get_weights(model: nn.Module) -> Weights:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import nn
 
-from fairfl_flower.errors import UserError
+from fairfl_flower.models.shapes import require_images
 
 
 def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
@@ -15,7 +15,8 @@ def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
 
 def lenet5(shape: tuple[int, ...], classes: int) -> nn.Module:
     """LeCun et al. 1998, with ReLU and max pooling."""
-    channels, height, width = _image_shape("lenet5", shape, smallest=12)
+    require_images("lenet5", shape, smallest=12)
+    channels, height, width = shape
     features = 16 * ((height // 2 - 4) // 2) * ((width // 2 - 4) // 2)
     blocks = [*_block(channels, 6, padding=2), *_block(6, 16, padding=0)]
     return _channels_last(nn.Sequential(*blocks, nn.Flatten(), *_dense(features, 120, 84, classes)))
@@ -23,7 +24,8 @@ def lenet5(shape: tuple[int, ...], classes: int) -> nn.Module:
 
 def cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
     """5x5 convolutions of 16 and 32 channels, then a dense layer of 128."""
-    channels, height, width = _image_shape("cnn", shape, smallest=4)
+    require_images("cnn", shape, smallest=4)
+    channels, height, width = shape
     features = 32 * (height // 4) * (width // 4)
     blocks = [*_block(channels, 16, padding=2), *_block(16, 32, padding=2)]
     return _channels_last(nn.Sequential(*blocks, nn.Flatten(), *_dense(features, 128, classes)))
@@ -43,12 +45,3 @@ def _dense(*widths: int) -> list[nn.Module]:
 
 def _channels_last(model: nn.Module) -> nn.Module:
     return model.to(memory_format=torch.channels_last)
-
-
-def _image_shape(name: str, shape: tuple[int, ...], smallest: int) -> tuple[int, ...]:
-    if len(shape) != 3 or min(shape[1:]) < smallest:
-        raise UserError(
-            f"model.name: {name} needs images of at least {smallest}x{smallest} pixels, but an example has "
-            f"shape {'x'.join(map(str, shape))}. Use mlp."
-        )
-    return shape
