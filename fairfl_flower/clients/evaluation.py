@@ -8,15 +8,20 @@ from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.metrics.counts import GroupCounts
 
 
-def measure(model: nn.Module, examples: Examples, device: torch.device, batch_size: int) -> GroupCounts:
-    """Counts and plain losses by group. A split's sensor noise is the same every time."""
+def predict_logits(
+    model: nn.Module, examples: Examples, device: torch.device, batch_size: int
+) -> torch.Tensor:
+    """In the examples' order. A split's sensor noise is the same every time."""
     model.eval()
-    losses, correct = [torch.empty(0)], [torch.empty(0, dtype=torch.bool)]
     with torch.no_grad():
-        for batch in examples.batches(batch_size, examples.fixed_seed, device):
-            logits = model(batch.inputs)
-            losses.append(cross_entropy(logits, batch.labels, reduction="none").cpu())
-            correct.append((logits.argmax(dim=1) == batch.labels).cpu())
+        batches = examples.batches(batch_size, examples.fixed_seed, device)
+        logits = [model(batch.inputs).cpu() for batch in batches]
+    return torch.cat(logits) if logits else torch.empty(0, len(examples.schema.classes))
+
+
+def count_results(logits: torch.Tensor, examples: Examples) -> GroupCounts:
+    labels = torch.from_numpy(examples.labels)
+    losses, correct = cross_entropy(logits, labels, reduction="none"), logits.argmax(dim=1) == labels
     return GroupCounts.tally(
-        examples.groups, torch.cat(correct).numpy(), torch.cat(losses).numpy(), len(examples.schema.groups)
+        examples.groups, correct.numpy(), losses.numpy(), group_count=len(examples.schema.groups)
     )

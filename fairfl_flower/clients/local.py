@@ -7,7 +7,8 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from fairfl_flower.clients.evaluation import measure
+from fairfl_flower.clients.evaluation import count_results, predict_logits
+from fairfl_flower.clients.training import train
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Batch, Examples
 from fairfl_flower.metrics.counts import GroupCounts
@@ -48,6 +49,10 @@ class Local:
     def start(self, validation: GroupCounts) -> None:
         """Before training, given the received model's results on the validation split."""
 
+    def learn(self) -> None:
+        """The shared loop, which calls `loss` and `step`. Only a learner without gradients replaces it."""
+        train(self)
+
     def loss(self, batch: Batch) -> torch.Tensor:
         return cross_entropy(self.model(batch.inputs), batch.labels)
 
@@ -61,4 +66,7 @@ class Local:
 
     def measure(self, examples: Examples) -> GroupCounts:
         """The model's results as it now is."""
-        return measure(self.model, examples, self.device, self.experiment.training.batch_size)
+        return count_results(self.logits(examples), examples)
+
+    def logits(self, examples: Examples) -> torch.Tensor:
+        return predict_logits(self.model, examples, self.device, self.experiment.training.batch_size)

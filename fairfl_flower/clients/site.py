@@ -12,13 +12,14 @@ from flwr.common import NDArrays, Scalar
 from fairfl_flower.clients import adversaries
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
+from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.local import Local
 from fairfl_flower.clients.state import SiteState
-from fairfl_flower.clients.training import train
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema, describe
 from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.models import build_model, get_weights, set_weights, trainable_names
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, flatten, unflatten
@@ -52,9 +53,11 @@ class SiteClient(NumPyClient):
 
         def results(local: Local) -> Tree:
             test = Examples.of(self.data, "test", local.train.schema)
+            logits = local.logits(test)
             return {
                 "validation": local.measure(local.validation).to_tree(),
-                "test": local.measure(test).to_tree(),
+                "test": count_results(logits, test).to_tree(),
+                "scores": ScoreCounts.tally(logits.numpy(), test.groups, len(test.schema.strata)).to_tree(),
             }
 
         reply = self._answer(unflatten(str(config["outline"]), parameters), "test", results)
@@ -82,7 +85,7 @@ class SiteClient(NumPyClient):
         adversary = self.experiment.clients.adversaries.get(local.site)
         local.start(validation)
         if adversaries.trains(adversary):
-            train(local)
+            local.learn()
         extra = local.finish()
         self.state.remember(local.round, local.memory)
         rng = keyed_rng(self.experiment.seed, local.site, local.round, "adversary")

@@ -1,12 +1,16 @@
 """The one local training loop."""
 
+from typing import TYPE_CHECKING
+
 import torch
 
-from fairfl_flower.clients.local import Local
 from fairfl_flower.randomness import keyed_seed
 
+if TYPE_CHECKING:
+    from fairfl_flower.clients.local import Local
 
-def train(local: Local) -> None:
+
+def train(local: "Local") -> None:
     recipe, optimizer = local.experiment.training, _fresh_optimizer(local)
     local.model.train()
     for epoch in range(recipe.local_epochs):
@@ -17,7 +21,7 @@ def train(local: Local) -> None:
             local.step(optimizer)
 
 
-def _fresh_optimizer(local: Local) -> torch.optim.Optimizer:
+def _fresh_optimizer(local: "Local") -> torch.optim.Optimizer:
     recipe = local.experiment.training
     parameters = [parameter for parameter in local.model.parameters() if parameter.requires_grad]
     if recipe.optimizer == "adam":

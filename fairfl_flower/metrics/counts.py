@@ -17,7 +17,7 @@ class GroupCounts:
     loss: np.ndarray
 
     @classmethod
-    def tally(cls, groups: np.ndarray, correct: np.ndarray, losses: np.ndarray, group_count: int) -> Self:
+    def tally(cls, groups: np.ndarray, correct: np.ndarray, losses: np.ndarray, *, group_count: int) -> Self:
         return cls(
             np.bincount(groups, minlength=group_count),
             np.bincount(groups[correct], minlength=group_count),

@@ -6,6 +6,7 @@ import numpy as np
 
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.intervals import wilson
+from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.trees import Tree
 
 METRICS = ("accuracy", "wtpr", "btpr", "tprd", "tprsd")
@@ -42,11 +43,20 @@ def metric_intervals(counts: GroupCounts) -> dict[str, list[float] | None]:
     return {metric: [float(bound) for bound in pair] for metric, pair in bounds.items()}
 
 
-def site_summary(counts: GroupCounts, groups: Sequence[str]) -> Tree:
+def balanced_accuracy(counts: GroupCounts, classes: int) -> float | None:
+    """The mean, over the classes that have examples, of each one's TPR."""
+    n, correct = counts.n.reshape(classes, -1).sum(axis=1), counts.correct.reshape(classes, -1).sum(axis=1)
+    return float(np.mean(correct[n > 0] / n[n > 0])) if n.any() else None
+
+
+def site_summary(
+    counts: GroupCounts, scores: ScoreCounts | None, groups: Sequence[str], classes: int
+) -> Tree:
     """A site's entry in summary.json."""
     defined, tpr = counts.held.any(), counts.tpr
     return {
         **site_metrics(counts),
+        "balanced_accuracy": balanced_accuracy(counts, classes),
         "ci": metric_intervals(counts),
         "worst_group": groups[int(np.nanargmin(tpr))] if defined else None,
         "best_group": groups[int(np.nanargmax(tpr))] if defined else None,
@@ -56,7 +66,9 @@ def site_summary(counts: GroupCounts, groups: Sequence[str]) -> Tree:
                 "correct": int(correct),
                 "tpr": float(correct / n) if n else None,
                 "ci": [float(bound) for bound in wilson(correct, n)] if n else None,
+                "auc": scores and scores.auc(number),
+                "fpr": scores and scores.fpr(number),
             }
-            for group, n, correct in zip(groups, counts.n, counts.correct, strict=True)
+            for number, (group, n, correct) in enumerate(zip(groups, counts.n, counts.correct, strict=True))
         },
     }

@@ -15,6 +15,7 @@ from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.models import build_model, get_weights, trainable_names
+from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
 from fairfl_flower.strategies.base import Method
@@ -39,6 +40,18 @@ def assemble(experiment: Experiment, descriptions: Mapping[str, Description]) ->
     sizes = {site: description.examples for site, description in descriptions.items()}
     method, settings = method_and_settings(experiment.strategy)
     return method(settings, Federation(experiment, schema, sizes, trainable_names(model))), get_weights(model)
+
+
+def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
+    """What the sites say about their data. A note that not all of them make names those that do."""
+    makers: dict[str, list[str]] = {}
+    for site, description in descriptions.items():
+        for note in getattr(description, "notes", ()):
+            makers.setdefault(note, []).append(site)
+    return [
+        note if len(sites) == len(descriptions) else f"{_some(sites)}: {note}"
+        for note, sites in makers.items()
+    ]
 
 
 def preflight(experiment: Experiment) -> Findings:
@@ -66,7 +79,7 @@ def preflight(experiment: Experiment) -> Findings:
         }
         for split in SPLITS
     }
-    warnings = list(_thin_groups(counts))
+    warnings = [*gather_notes(descriptions), *_thin_groups(counts)]
     if experiment.privacy.likelihood_epsilon is not None and not method.releases_likelihoods:
         warnings.append(
             f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
@@ -86,9 +99,7 @@ def _unknown_sites(experiment: Experiment, sites: Mapping[str, SiteData]) -> Ite
     for key in ("devices", "adversaries"):
         for site in getattr(experiment.clients, key):
             if site not in sites:
-                names = list(sites)
-                listed = ", ".join(names if len(names) <= 10 else [*names[:5], "...", names[-1]])
-                yield f"clients.{key}: there is no site '{site}'. The sites are {listed}."
+                yield f"clients.{key}: there is no site '{site}'. The sites are {_some(list(sites))}."
 
 
 def _starting_model(experiment: Experiment, schema: Schema) -> nn.Module:
@@ -113,7 +124,13 @@ def _try_model(experiment: Experiment, sample: Examples) -> None:
         raise UserError(
             f"model.name: '{name}' gives shape {shape}, but one logit for each class is {expected}."
         )
-    if not trainable_names(model):
+    grows_trees = method_and_settings(experiment.strategy)[0].grows_trees
+    if grows_trees != isinstance(model, BoostedTrees):
+        raise UserError(
+            f"model.name: '{name}' does not suit strategy '{experiment.strategy.name}'. "
+            "The model xgboost goes only with xgboost-bagging and xgboost-cyclic, and they with it."
+        )
+    if not (grows_trees or trainable_names(model)):
         raise UserError(f"model.name: '{name}' has no trainable parameters.")
     if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > MAX_MESSAGE_BYTES:
         raise UserError(
@@ -135,4 +152,8 @@ def _thin_groups(counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:
             if applies(n)
         ]
         if cells:
-            yield f"{text} {', '.join(cells[:5])}{f' and {len(cells) - 5} more' if len(cells) > 5 else ''}."
+            yield f"{text} {_some(cells)}."
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 from urllib.parse import quote
 
@@ -10,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.fairness import METRICS, site_metrics, site_summary
+from fairfl_flower.metrics.fairness import METRICS, balanced_accuracy, site_metrics, site_summary
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.storage import RUN_VERSION, write_atomically
@@ -24,6 +26,7 @@ class Standing:
     model: Weights
     rounds_completed: int
     shared_test_set: bool
+    notes: list[str]
     cost: dict[str, float]
 
 
@@ -31,34 +34,45 @@ def write_results(
     folder: RunFolder,
     standing: Standing,
     *,
-    test: dict[str, GroupCounts] | None = None,
     outcome: Tree | None = None,
     error: str | None = None,
 ) -> None:
-    summary = _summary(folder, standing, test or {}, outcome or {}, error)
+    summary = _summary(folder, standing, outcome or {}, error)
     _write_models(folder, standing, personal=error is None)
     write_atomically(
         folder.path / "schema.json", standing.strategy.federation.schema.model_dump_json(indent=1)
     )
     write_csv(
         folder.path / "groups.csv",
-        ["site", "group", "n", "correct", "tpr", "ci_low", "ci_high"],
+        ["site", "group", "n", "correct", "tpr", "ci_low", "ci_high", "auc", "fpr"],
         _cells(summary),
     )
-    history_columns = ["round", "site", "n", "loss", *METRICS, "trained", "simulated_seconds"]
-    write_csv(folder.path / "history.csv", history_columns, _history(folder))
+    history_columns = [
+        "round",
+        "site",
+        "n",
+        "loss",
+        *METRICS,
+        "balanced_accuracy",
+        "trained",
+        "simulated_seconds",
+    ]
+    write_csv(folder.path / "history.csv", history_columns, _history(folder, standing))
     write_csv(folder.path / "traces.csv", ["round", "quantity", "site", "group", "value"], _traces(folder))
     # Last, because its status says that the rest is whole.
     write_atomically(folder.path / "summary.json", json.dumps(_plain(summary), indent=1, allow_nan=False))
 
 
-def _summary(
-    folder: RunFolder, standing: Standing, test: dict[str, GroupCounts], outcome: Tree, error: str | None
-) -> Tree:
+def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:
     experiment, federation = folder.experiment, standing.strategy.federation
-    groups = federation.schema.groups
+    groups, classes = federation.schema.groups, len(federation.schema.classes)
+    test, scores = standing.strategy.round.test, standing.strategy.round.scores
     untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
     epsilon = experiment.privacy.likelihood_epsilon if standing.strategy.releases_likelihoods else None
+    # Copies of one test set are not more examples, so they are never pooled.
+    overall = None
+    if test and not standing.shared_test_set:
+        overall = site_summary(reduce(add, test.values()), reduce(add, scores.values()), groups, classes)
     return {
         "format_version": RUN_VERSION,
         "status": "failed" if error else "completed",
@@ -71,14 +85,19 @@ def _summary(
         "rounds_planned": experiment.training.rounds,
         "shared_test_set": standing.shared_test_set,
         "sites": {
-            site: {"training_examples": size, **site_summary(test.get(site, untested), groups)}
+            site: {
+                "training_examples": size,
+                **site_summary(test.get(site, untested), scores.get(site), groups, classes),
+            }
             for site, size in federation.sizes.items()
         },
+        "overall": overall,
         "privacy": {
             site: {"epsilon": None, "delta": None, "likelihood_epsilon": epsilon} for site in federation.sites
         },
         "outcome": outcome,
         "events": [event for journal in folder.journals() for event in journal["events"]],
+        "notes": standing.notes,
         "cost": standing.cost,
     }
 
@@ -100,7 +119,7 @@ def _cells(summary: Tree) -> Iterator[Tree]:
             yield {"site": site, "group": group, **cell, "ci_low": low, "ci_high": high}
 
 
-def _history(folder: RunFolder) -> Iterator[Tree]:
+def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
     """A round's validation results describe the model of the round before, and are filed under that."""
     seconds: dict[str, float] = {}
     for journal in folder.journals(first=1):
@@ -109,6 +128,9 @@ def _history(folder: RunFolder) -> Iterator[Tree]:
             if tree := journal["validation"].get(site):
                 counts = GroupCounts.from_tree(tree, len(tree["n"]))
                 row |= {"n": counts.n.sum(), "loss": counts.mean_loss, **site_metrics(counts)}
+                row["balanced_accuracy"] = balanced_accuracy(
+                    counts, len(standing.strategy.federation.schema.classes)
+                )
             yield row | {"simulated_seconds": seconds.get(site)}
         seconds = journal["seconds"]
 

@@ -8,7 +8,7 @@ import numpy as np
 from fairfl_flower.clients.protocol import DESCRIBE, Briefing
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.errors import RunFailed, UserError
-from fairfl_flower.runtime.preflight import assemble
+from fairfl_flower.runtime.preflight import assemble, gather_notes
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -53,15 +53,14 @@ class RoundLoop:
                 self._checkpoint()
                 announce(self.finished, rounds)
             self._test(rounds + 1)
-            test = self.strategy.round.test
-            outcome = self.strategy.outcome(test)
+            outcome = self.strategy.outcome(self.strategy.round.test)
         except Exception as error:
             known = isinstance(error, RunFailed | UserError)
             reason = str(error) if known else f"Round {self.finished + 1}: {type(error).__name__}: {error}"
             self.folder.save_journal(self.strategy.round.journal())
             write_results(self.folder, self._standing(), error=reason)
             raise RunFailed(f"{reason}\n{self.folder.path} holds the last good model.") from error
-        write_results(self.folder, self._standing(), test=test, outcome=outcome)
+        write_results(self.folder, self._standing(), outcome=outcome)
 
     def _train(self, round: int) -> None:
         requests = self.strategy.configure_train(round, to_record(self.model), self.briefing, self.grid)
@@ -126,5 +125,6 @@ class RoundLoop:
             model=self.model,
             rounds_completed=max(self.finished, 0),
             shared_test_set=any(each.shares_test_set for each in self.descriptions.values()),
+            notes=gather_notes(self.descriptions),
             cost={"seconds": time.monotonic() - self.started, **asdict(self.grid.traffic)},
         )

@@ -12,6 +12,7 @@ from fairfl_flower.clients.local import Local
 from fairfl_flower.config.section import Section
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.strategies.averaging import weighted_mean
 from fairfl_flower.strategies.exchange import Exchange
 from fairfl_flower.strategies.federation import Federation
@@ -35,6 +36,8 @@ class Method(Strategy):
     local: ClassVar[type[Local]] = Local
     # Whether the sites send group likelihoods, which `privacy.likelihood_epsilon` covers.
     releases_likelihoods: ClassVar[bool] = False
+    # Whether it needs `model.name: xgboost` instead of a network.
+    grows_trees: ClassVar[bool] = False
 
     def __init__(self, settings: Any, federation: Federation) -> None:
         self.settings, self.federation = settings, federation
@@ -100,8 +103,11 @@ class Method(Strategy):
             validation = self._counts(reply["validation"])
             if reply["update"] is None or site not in round.selected:
                 return validation, None
-            size = self.federation.sizes[site]
-            return validation, Update.from_tree(reply["update"], site, size, validation, like=round.model)
+            if fault := self.fault_in(reply["update"]["model"], like=round.model):
+                raise ValueError(fault)
+            return validation, Update.from_tree(
+                reply["update"], site, self.federation.sizes[site], validation
+            )
 
         sound = round.exchange.collect(replies, parse)
         round.validation = {site: validation for site, (validation, _) in sound.items()}
@@ -109,7 +115,7 @@ class Method(Strategy):
         if not round.updates:
             round.event(None, "idle", "no site sent an update, so the model is unchanged")
         model = self.aggregate(round, round.updates) if round.updates else round.model
-        if fault := first_mismatch(model, round.model) or next(non_finite(model), None):
+        if fault := self.fault_in(model, like=round.model) or next(non_finite(model), None):
             raise RunFailed(
                 f"Round {round.number}: the aggregated model is misshapen or not finite ({fault})."
             )
@@ -128,11 +134,14 @@ class Method(Strategy):
         )
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        sound = self.round.exchange.collect(
-            replies, lambda _, reply: (self._counts(reply["validation"]), self._counts(reply["test"]))
-        )
-        self.round.validation = {site: validation for site, (validation, _) in sound.items()}
-        self.round.test = {site: test for site, (_, test) in sound.items()}
+        def parse(site: str, reply: Tree) -> tuple[GroupCounts, GroupCounts, ScoreCounts]:
+            scores = ScoreCounts.from_tree(reply["scores"], len(self.federation.schema.groups))
+            return self._counts(reply["validation"]), self._counts(reply["test"]), scores
+
+        round = self.round
+        sound = round.exchange.collect(replies, parse)
+        for site, results in sound.items():
+            round.validation[site], round.test[site], round.scores[site] = results
         return MetricRecord({"num-sites": len(sound)})
 
     def summary(self) -> None:
@@ -147,6 +156,9 @@ class Method(Strategy):
         )
         self.round = Round(self.federation, exchange, to_weights(arrays))
         return self.round
+
+    def fault_in(self, model: Weights, like: Weights) -> str | None:
+        return first_mismatch(model, like)
 
     def snapshot(self) -> Tree:
         return {

@@ -59,9 +59,13 @@ class MWRSite(Local):
         return np.exp(self.log_lambda - self.log_p)
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
+        logits = self.model(batch.inputs)
+        losses = cross_entropy(logits, batch.labels, reduction="none")
         weights = torch.from_numpy(self.weights).to(losses)[batch.groups]
-        self.update_lambda(batch.groups.cpu().numpy(), losses.detach().cpu().numpy())
+        seen = (
+            each.cpu().numpy() for each in (batch.groups, logits.argmax(1) == batch.labels, losses.detach())
+        )
+        self.update_lambda(GroupCounts.tally(*seen, group_count=len(self.log_p)))
         return (weights * losses).mean()
 
     def step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -71,12 +75,10 @@ class MWRSite(Local):
                 parameter.grad.add_(parameter.detach().sign(), alpha=self.settings.l1)
         optimizer.step()
 
-    def update_lambda(self, groups: np.ndarray, losses: np.ndarray) -> None:
-        counts = np.bincount(groups, minlength=len(self.log_p))
-        sums = np.bincount(groups, losses, minlength=len(self.log_p))
+    def update_lambda(self, seen: GroupCounts) -> None:
         # A group must not lose weight for being rare: absent from the batch, its latest loss stands in.
-        np.divide(sums, counts, out=self.latest_loss, where=counts > 0)
-        group_loss = np.where(np.isnan(self.latest_loss), losses.mean(), self.latest_loss)
+        self.latest_loss = np.where(seen.held, seen.group_loss, self.latest_loss)
+        group_loss = np.where(np.isnan(self.latest_loss), seen.loss.sum() / seen.n.sum(), self.latest_loss)
         self.log_lambda = self.log_lambda + self.settings.eta * group_loss
         self.normalise()
 

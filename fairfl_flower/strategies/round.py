@@ -9,6 +9,7 @@ import numpy as np
 from flwr.app import MessageType
 
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.strategies.exchange import Exchange
 from fairfl_flower.strategies.federation import Federation
@@ -29,6 +30,7 @@ class Round:
     validation: dict[str, GroupCounts] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     test: dict[str, GroupCounts] = field(default_factory=dict)
+    scores: dict[str, ScoreCounts] = field(default_factory=dict)
     _traces: list[list[Any]] = field(default_factory=list)
 
     @property

@@ -37,10 +37,7 @@ class Update:
         return float(self.training_counts.loss.sum() / self.training_counts.n.sum())
 
     @classmethod
-    def from_tree(cls, tree: Tree, site: str, examples: int, validation: GroupCounts, like: Weights) -> Self:
-        """Raises ValueError unless the model has exactly the arrays of `like`."""
-        if mismatch := first_mismatch(tree["model"], like):
-            raise ValueError(mismatch)
+    def from_tree(cls, tree: Tree, site: str, examples: int, validation: GroupCounts) -> Self:
         training = tree["training"] and GroupCounts.from_tree(tree["training"], len(validation.n))
         return cls(site, examples, tree["model"], validation, training, tree["extra"], float(tree["seconds"]))
 
