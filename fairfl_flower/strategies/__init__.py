@@ -11,6 +11,19 @@ from fairfl_flower.strategies.base import Method
 BUILT_IN = {
     "fedavg": "fairfl_flower.strategies.fedavg:FedAvg",
     "mwr": "fairfl_flower.strategies.mwr:MWR",
+    "afl": "fairfl_flower.strategies.afl:AFL",
+    "bounded-group-loss": "fairfl_flower.strategies.bounded_group_loss:BoundedGroupLoss",
+    "fairfed": "fairfl_flower.strategies.fairfed:FairFed",
+    "fedminmax": "fairfl_flower.strategies.fedminmax:FedMinMax",
+    "fedntd": "fairfl_flower.strategies.fedntd:FedNTD",
+    "fedprox": "fairfl_flower.strategies.fedprox:FedProx",
+    "gifair": "fairfl_flower.strategies.gifair:GIFAIR",
+    "incentive": "fairfl_flower.strategies.incentive:Incentive",
+    "long-term-fairness": "fairfl_flower.strategies.long_term_fairness:LongTermFairness",
+    "qfedavg": "fairfl_flower.strategies.qfedavg:QFedAvg",
+    "reputation": "fairfl_flower.strategies.reputation:Reputation",
+    "scaffold": "fairfl_flower.strategies.scaffold:Scaffold",
+    "term": "fairfl_flower.strategies.term:TERM",
 }
 
 

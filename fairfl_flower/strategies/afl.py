@@ -1,0 +1,59 @@
+"""AFL: minimises the loss on the worst mixture of the sites.
+
+Mohri, Sivek and Suresh 2019, "Agnostic Federated Learning".
+
+1. The mixture lambda starts equal. Each site reports F, the received model's loss on its training data.
+2. The server averages the sites' models with the weights lambda.
+3. lambda = the projection of lambda + gamma * F on the simplex.
+
+The paper takes one gradient step a round, needs every site, and returns the mean of the rounds' models.
+We allow local epochs, an absent site keeps its weight, and the mean is `training.output: mean`.
+"""
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.simplex import ascend
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree, Weights
+
+
+class AFLSite(Local):
+    measures_training = True
+
+
+class AFL(Method):
+    class Settings(Method.Settings):
+        gamma: NonNegativeFloat = 0.01
+
+    local = AFLSite
+
+    def setup(self) -> None:
+        self.mixture = dict.fromkeys(self.federation.sites, 1 / len(self.federation.sites))
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        weights = [self.mixture[update.site] for update in updates]
+        if not any(weights):
+            return super().aggregate(round, updates)
+        return weighted_mean([update.model for update in updates], weights)
+
+    def observe(self, round: Round, updates: list[Update]) -> None:
+        losses = {update.site: update.loss for update in updates}
+        gains = self.settings.gamma * np.array([losses.get(site, np.nan) for site in self.mixture])
+        moved = ascend(np.array(list(self.mixture.values())), gains)
+        self.mixture = dict(zip(self.mixture, moved.tolist(), strict=True))
+        round.trace("training loss", losses)
+        round.trace("mixture weight", self.mixture)
+
+    def outcome(self, test: dict[str, GroupCounts]) -> Tree:
+        losses = {site: counts.mean_loss for site, counts in test.items()}
+        return {
+            "mixture_weight": self.mixture,
+            "test_loss": losses,
+            "worst_site_test_loss": max((loss for loss in losses.values() if loss is not None), default=None),
+        }

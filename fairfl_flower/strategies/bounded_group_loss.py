@@ -1,0 +1,101 @@
+"""Bounded group loss (PFFL): minimises the mean loss while no group's loss exceeds zeta.
+
+Hu, Wu and Smith 2022, "Fair Federated Learning via Bounded Group Loss", in our reading.
+
+A bound covers a stratum of `dataset.groups`. With `conditional`, or without attributes, it covers one group.
+
+1. Once, the sites' counts give the share rho of the examples that each bound covers. theta starts at 0.
+2. The multipliers are lambda = b * exp(theta) / (1 + sum(exp(theta))).
+3. A site weights an example by 1 + lambda / rho, and the server averages as FedAvg does.
+4. With R the pooled training loss on the received model, theta += eta * (R - zeta).
+
+The paper returns the mean of the rounds' models (`training.output: mean`), and refuses one that clearly
+breaks a bound. We keep the model and report each violation.
+"""
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat
+
+from fairfl_flower.errors import UserError
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.group_weights import GroupWeightedSite, ask_group_shares, pooled_training
+from fairfl_flower.strategies.requirements import require_known
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.simplex import softmax
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree
+
+
+class BoundedGroupLoss(Method):
+    class Settings(Method.Settings):
+        zeta: NonNegativeFloat | None = None
+        # Classes whose bound is not zeta.
+        class_zeta: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+        conditional: bool = False
+        b: NonNegativeFloat = 1
+        eta: NonNegativeFloat = 0.5
+
+    local = GroupWeightedSite
+
+    def setup(self) -> None:
+        settings, schema = self.settings, self.federation.schema
+        if settings.zeta is None:
+            raise UserError(
+                "strategy.zeta is missing. Set it to the highest mean training loss (cross-entropy) that a "
+                "group may have, such as 0.5."
+            )
+        require_known("class_zeta", settings.class_zeta, "class", schema.classes)
+        by_group = settings.conditional or len(schema.strata) == 1
+        if settings.class_zeta and not by_group:
+            raise UserError("strategy.class_zeta needs conditional: true, as a stratum spans the classes.")
+        self.names = list(schema.groups if by_group else schema.strata)
+        self.bound_of_group = np.arange(len(schema.groups)) % len(self.names)
+        by_class = [settings.class_zeta.get(name, settings.zeta) for name in schema.classes]
+        self.zeta = np.repeat(by_class, len(schema.strata))[: len(self.names)]
+        self.theta = np.zeros(len(self.names))
+        self.latest_loss = np.full(len(self.names), np.nan)
+
+    def prepare(self, round: Round) -> None:
+        self.rho = np.bincount(self.bound_of_group, ask_group_shares(round))
+
+    @property
+    def multipliers(self) -> np.ndarray:
+        return self.settings.b * softmax(np.append(np.where(self.rho > 0, self.theta, -np.inf), 0))[:-1]
+
+    def instruct(self, round: Round, site: str) -> Tree:
+        return {"weights": (1 + self.multipliers / np.where(self.rho > 0, self.rho, 1))[self.bound_of_group]}
+
+    def observe(self, round: Round, updates: list[Update]) -> None:
+        if updates:
+            losses = self.losses(pooled_training(updates))
+            self.theta = self.theta + self.settings.eta * np.nan_to_num(losses - self.zeta)
+            self.latest_loss = np.where(np.isnan(losses), self.latest_loss, losses)
+            round.trace_groups("training loss less its bound", (losses - self.zeta)[self.bound_of_group])
+        round.trace_groups(
+            "multiplier", np.where(self.rho > 0, self.multipliers, np.nan)[self.bound_of_group]
+        )
+        if round.number == self.federation.experiment.training.rounds:
+            for k in np.flatnonzero(self.latest_loss > self.zeta):
+                text = f"the training loss of '{self.names[k]}' was last {self.latest_loss[k]:.3f}"
+                round.event(None, "violation", f"{text}, over its bound of {self.zeta[k]:g}")
+
+    def losses(self, counts: GroupCounts) -> np.ndarray:
+        """The mean loss under each bound; NaN without examples."""
+        n, loss = np.bincount(self.bound_of_group, counts.n), np.bincount(self.bound_of_group, counts.loss)
+        return loss / np.where(n > 0, n, np.nan)
+
+    def outcome(self, test: dict[str, GroupCounts]) -> Tree:
+        first, *others = test.values()
+        violations = np.maximum(self.latest_loss - self.zeta, 0)
+        columns = {
+            "loss_bound": self.zeta,
+            "last_training_loss": self.latest_loss,
+            "bound_violation": violations,
+            "test_loss": self.losses(sum(others, first)),
+            "multiplier": self.multipliers,
+        }
+        return {"largest_bound_violation": float(np.fmax.reduce(violations))} | {
+            title: {self.names[k]: float(values[k]) for k in np.flatnonzero(self.rho)}
+            for title, values in columns.items()
+        }

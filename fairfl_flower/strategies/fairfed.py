@@ -1,0 +1,75 @@
+"""FairFed: sites whose own fairness gap is near the federation's count for more.
+
+Ezzeldin et al. 2023, "FairFed: Enabling Group Fairness in Federated Learning", in our reading.
+
+1. The metric M is the difference between two groups' TPRs, on training data and the received model.
+2. A site's distance is |M - its own M|. If it lacks a group, it is the same difference in accuracy.
+3. A site's weight starts at its share of the examples, and falls by beta * (distance - mean distance).
+4. The server averages with those weights.
+
+The paper has two classes and two strata, and compares the positive class's: set `positive_class` for that.
+With more groups our M is the best TPR less the worst. We count a negative weight as 0, and leave out the
+local debiasing that the paper pairs the method with.
+"""
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.errors import UserError
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.group_weights import pooled_training
+from fairfl_flower.strategies.requirements import require_known
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Weights
+
+
+class FairFedSite(Local):
+    measures_training = True
+
+
+class FairFed(Method):
+    class Settings(Method.Settings):
+        beta: NonNegativeFloat = 1
+        # Compare only this class's groups, instead of all.
+        positive_class: str | None = None
+
+    local = FairFedSite
+
+    def setup(self) -> None:
+        schema, sizes, positive = self.federation.schema, self.federation.sizes, self.settings.positive_class
+        self.compared = np.ones(len(schema.groups), bool)
+        if positive is not None:
+            require_known("positive_class", [positive], "class", schema.classes)
+            if len(schema.strata) < 2:
+                raise UserError(
+                    "strategy.positive_class leaves one group to compare. Set dataset.groups too."
+                )
+            self.compared = np.repeat(np.array(schema.classes) == positive, len(schema.strata))
+        total = sum(sizes.values())
+        self.weights = {site: size / total for site, size in sizes.items()}
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        pooled = pooled_training(updates)
+        distances = np.array([self.distance(update.training_counts, pooled) for update in updates])
+        for update, excess in zip(updates, distances - distances.mean(), strict=True):
+            self.weights[update.site] -= self.settings.beta * float(excess)
+        weights = np.maximum([self.weights[update.site] for update in updates], 0)
+        if not weights.any():
+            weights = np.array([update.examples for update in updates])
+        shares = weights / weights.sum()
+        round.trace("averaging weight", {each.site: w for each, w in zip(updates, shares, strict=True)})
+        return weighted_mean([update.model for update in updates], shares)
+
+    def distance(self, own: GroupCounts, pooled: GroupCounts) -> float:
+        groups = self.compared & pooled.held
+        if groups.sum() < 2 or not own.held[groups].all():
+            return abs(own.correct.sum() / own.n.sum() - pooled.correct.sum() / pooled.n.sum())
+        return abs(tpr_gap(own.tpr[groups]) - tpr_gap(pooled.tpr[groups]))
+
+
+def tpr_gap(rates: np.ndarray) -> float:
+    return float(rates[0] - rates[1] if len(rates) == 2 else np.ptp(rates))

@@ -1,0 +1,37 @@
+"""What the methods share in which the server sets a weight for each group."""
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree
+
+
+class GroupWeightedSite(Local):
+    """Multiplies each example's loss by its group's entry in the instruction's `weights`."""
+
+    measures_training = True
+    queries = ("group_sizes",)
+
+    def group_sizes(self) -> Tree:
+        return {"sizes": self.train.group_sizes}
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        # Not cross_entropy's own `weight`, which divides by the weights' sum instead of the batch size.
+        losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
+        return (torch.tensor(self.instruction["weights"]).to(losses)[batch.groups] * losses).mean()
+
+
+def ask_group_shares(round: Round) -> np.ndarray:
+    """Each group's share of all training examples."""
+    sizes = np.sum([answer["sizes"] for answer in round.ask("group_sizes").values()], axis=0)
+    return sizes / sizes.sum()
+
+
+def pooled_training(updates: list[Update]) -> GroupCounts:
+    return sum((update.training_counts for update in updates[1:]), updates[0].training_counts)

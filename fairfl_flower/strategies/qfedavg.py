@@ -1,0 +1,54 @@
+"""q-FedAvg: sites with a higher loss count for more.
+
+Li, Sanjabi, Beirami and Smith 2020, "Fair Resource Allocation in Federated Learning".
+
+With F a site's loss on the received model w, and g = (w - its model) / lr:
+
+    h = q * F^(q - 1) * |g|^2 + F^q / lr
+    w' = w - sum(a * F^q * g) / sum(a * h)
+
+That is a step of at most 1 from w toward the mean of the models with weights a * F^q. We compute it in that
+form, which cannot overflow. Buffers take that mean whole.
+
+The paper has a = 1 (`weighting: uniform`) and draws sites by size; our default a is the site's size.
+"""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.simplex import softmax
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Weights
+
+SMALLEST_LOSS = 1e-10
+
+
+class QFedAvgSite(Local):
+    measures_training = True
+
+
+class QFedAvg(Method):
+    class Settings(Method.Settings):
+        q: NonNegativeFloat = 0.1
+        weighting: Literal["size", "uniform"] = "size"
+
+    local = QFedAvgSite
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        q, vector = self.settings.q, self.federation.vector
+        losses = np.array([update.loss for update in updates]) + SMALLEST_LOSS
+        sizes = [update.examples if self.settings.weighting == "size" else 1 for update in updates]
+        weights = softmax(np.log(sizes) + q * np.log(losses))
+        received = vector(round.model)
+        moved = np.array([np.square(vector(update.model) - received).sum() for update in updates])
+        step = 1 / (1 + q * weights @ (moved / losses) / round.lr)
+        round.trace("averaging weight", {each.site: w for each, w in zip(updates, weights, strict=True)})
+        round.trace("server step", step)
+        mean = weighted_mean([update.model for update in updates], weights)
+        return self.federation.with_vector(mean, received + step * (vector(mean) - received))

@@ -1,0 +1,110 @@
+"""Reputation (RFFL): each site gets a model as good as its contribution, and cheats are removed.
+
+Xu and Lyu 2021, "A Reputation Mechanism Is All You Need: Collaborative Fairness and Adversarial Robustness
+in Federated Learning", following the authors' code.
+
+1. Each site trains its own model. The server cuts the change to length gamma at most, which gives u.
+2. g is the mean of the u, weighted by reputation r, or by size while nobody has any.
+3. r = alpha * r + (1 - alpha) * cos(u, g), rescaled to sum to 1.
+4. After the warm-up, a site whose r is under a third of an equal share is removed for good.
+5. A site's model gains its own u, and the share r / max(r) of g's entries that are largest.
+
+The paper sends that reward to the site; our server keeps each site's model and sends it whole. Our r is never
+negative, an absent site keeps its r and earns nothing, and the global model, which gains g, is ours.
+"""
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from fairfl_flower.errors import UserError
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree, Weights
+
+
+class Reputation(Method):
+    class Settings(Method.Settings):
+        alpha: float = Field(default=0.95, ge=0, lt=1)
+        gamma: PositiveFloat = 0.5
+        # `always` also stretches a shorter change to length gamma.
+        scaling: Literal["clip", "always"] = "clip"
+        warm_up_rounds: NonNegativeInt = 10
+
+    def setup(self) -> None:
+        training = self.federation.experiment.training
+        if training.participation < 1:
+            raise UserError("training.participation must be 1: reputation rewards only the sites that train.")
+        if training.output == "mean":
+            raise UserError("training.output must be last: reputation judges each site's own last model.")
+        # Of the sites that have not been removed.
+        self.reputations = dict.fromkeys(self.federation.sites, 0.0)
+        self.removed: dict[str, int] = {}
+
+    def prepare(self, round: Round) -> None:
+        self.models = dict.fromkeys(self.federation.sites, round.model)
+        if self.settings.warm_up_rounds >= self.federation.experiment.training.rounds:
+            round.event(None, "note", "the run ends within warm_up_rounds, so no site can be removed")
+
+    def select(self, round: Round) -> list[str]:
+        return list(self.reputations)
+
+    def model_for(self, site: str, model: Weights) -> Weights:
+        return self.models[site]
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        vector, with_vector = self.federation.vector, self.federation.with_vector
+        changes = np.array([self.scaled(vector(u.model) - vector(self.models[u.site])) for u in updates])
+        before = np.array([self.reputations[update.site] for update in updates])
+        weights = before if before.any() else np.array([update.examples for update in updates])
+        g = weights @ changes / weights.sum()
+        lengths = np.linalg.norm(changes, axis=1) * np.linalg.norm(g)
+        cosines = changes @ g / np.where(lengths > 0, lengths, 1)
+        after = np.maximum(self.settings.alpha * before + (1 - self.settings.alpha) * cosines, 0)
+        self.rate(round, [update.site for update in updates], after if after.any() else weights)
+        for update, change in zip(updates, changes, strict=True):
+            quota = self.reputations.get(update.site, 0) / max(self.reputations.values())
+            gained = vector(self.models[update.site]) + change + self.reward(round.model, g, quota)
+            self.models[update.site] = with_vector(update.model, gained)
+        buffers = weighted_mean([update.model for update in updates], weights)
+        return with_vector(buffers, vector(round.model) + g)
+
+    def scaled(self, change: np.ndarray) -> np.ndarray:
+        factor = self.settings.gamma / (np.linalg.norm(change) or 1)
+        return change * (min(factor, 1) if self.settings.scaling == "clip" else factor)
+
+    def rate(self, round: Round, sites: list[str], scores: np.ndarray) -> None:
+        """The sites share, by their scores, the reputation that the absent ones do not hold."""
+        free = max(1 - sum(r for site, r in self.reputations.items() if site not in sites), 0)
+        self.reputations |= dict(zip(sites, (free * scores / scores.sum()).tolist(), strict=True))
+        round.trace("reputation", self.reputations)
+        threshold = 1 / (3 * len(self.reputations))
+        for site in sites:
+            if round.number > self.settings.warm_up_rounds and self.reputations[site] < threshold:
+                text = f"its reputation of {self.reputations.pop(site):.3f} was under {threshold:.3f}"
+                round.event(site, "removed", f"{text}, so it no longer trains")
+                self.removed[site] = round.number
+        total = sum(self.reputations.values())
+        self.reputations = {site: r / total for site, r in self.reputations.items()}
+
+    def reward(self, model: Weights, g: np.ndarray, quota: float) -> np.ndarray:
+        """g with only that share of each array's entries, the largest."""
+        reward = g.copy()
+        for part in np.split(
+            reward, np.cumsum([model[name].size for name in self.federation.parameters])[:-1]
+        ):
+            part[np.argsort(-np.abs(part), kind="stable")[math.ceil(quota * part.size) :]] = 0
+        return reward
+
+    def outcome(self, test: dict[str, GroupCounts]) -> Tree:
+        sites = self.federation.sites
+        return {
+            "sites_removed": len(self.removed),
+            "reputation": {site: self.reputations.get(site, 0.0) for site in sites},
+            "removed_in_round": {site: self.removed.get(site) for site in sites},
+        }

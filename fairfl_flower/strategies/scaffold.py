@@ -1,0 +1,95 @@
+"""SCAFFOLD, option II: control variates cancel each site's drift from the common direction.
+
+Karimireddy et al. 2020, "SCAFFOLD: Stochastic Controlled Averaging for Federated Learning".
+
+1. The server's variate c and each site's c_k start at 0. A site adds c - c_k to every gradient.
+2. After K steps from w to w_k, it changes c_k by (w - w_k) / (K * lr) - c, and sends that change too.
+3. The server steps toward the mean model by `server_lr`, and keeps c the mean of all the c_k.
+
+The paper weights sites equally (`weighting: uniform`) and has no momentum. We weight by size, and K counts
+each gradient as often as momentum applies it. Buffers have no variate and take the mean whole.
+"""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.requirements import require_sgd
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree, Weights
+
+
+class ScaffoldSite(Local):
+    def start(self, validation: GroupCounts) -> None:
+        self.c = self.instruction["c"]
+        # By the last round that the server heard of: a change lost on the way must not count here either.
+        self.heard = str(self.instruction["heard"])
+        self.c_k = self.memory.get(self.heard) or {name: np.zeros_like(c) for name, c in self.c.items()}
+        self.received = {name: self.parameter(name).copy() for name in self.c}
+        self.corrections = [
+            (parameter, torch.as_tensor(self.c[name] - self.c_k[name]).to(parameter))
+            for name, parameter in self.model.named_parameters()
+            if parameter.requires_grad
+        ]
+        self.velocity = self.steps = 0.0
+
+    def step(self, optimizer: torch.optim.Optimizer) -> None:
+        for parameter, correction in self.corrections:
+            if parameter.grad is not None:
+                parameter.grad.add_(correction)
+        optimizer.step()
+        self.velocity = self.experiment.training.momentum * self.velocity + 1
+        self.steps += self.velocity
+
+    def finish(self) -> Tree:
+        distance = max(self.steps, 1) * self.lr
+        change = {
+            name: np.asarray((self.received[name] - self.parameter(name)) / distance - c)
+            for name, c in self.c.items()
+        }
+        changed = {name: np.asarray(self.c_k[name] + change[name]) for name in change}
+        self.memory = {self.heard: self.c_k, str(self.round): changed}
+        return {"change": change}
+
+    def parameter(self, name: str) -> np.ndarray:
+        return self.model.get_parameter(name).detach().cpu().numpy()
+
+
+class Scaffold(Method):
+    class Settings(Method.Settings):
+        server_lr: PositiveFloat = 1
+        weighting: Literal["size", "uniform"] = "size"
+
+    local = ScaffoldSite
+
+    def setup(self) -> None:
+        require_sgd(self.federation, "it reads the mean gradient off the distance that a site has moved")
+        sizes, by_size = self.federation.sizes, self.settings.weighting == "size"
+        total = sum(sizes.values())
+        self.shares = {site: size / total if by_size else 1 / len(sizes) for site, size in sizes.items()}
+        self.heard = dict.fromkeys(sizes, 0)
+
+    def prepare(self, round: Round) -> None:
+        self.c = {name: np.zeros(round.model[name].shape) for name in self.federation.parameters}
+
+    def instruct(self, round: Round, site: str) -> Tree:
+        c = {name: array.astype(round.model[name].dtype) for name, array in self.c.items()}
+        return {"c": c, "heard": self.heard[site]}
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        mean = weighted_mean([each.model for each in updates], [self.shares[each.site] for each in updates])
+        received, target = self.federation.vector(round.model), self.federation.vector(mean)
+        return self.federation.with_vector(mean, received + self.settings.server_lr * (target - received))
+
+    def observe(self, round: Round, updates: list[Update]) -> None:
+        for update in updates:
+            self.heard[update.site] = round.number
+            for name, c in self.c.items():
+                self.c[name] = np.asarray(c + self.shares[update.site] * update.extra["change"][name])

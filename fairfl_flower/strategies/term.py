@@ -1,0 +1,57 @@
+"""TERM: minimises the tilted loss (1 / t) * log(mean(exp(t * loss))).
+
+Li, Beirami, Sanjabi and Smith 2021, "Tilted Empirical Risk Minimization".
+
+t > 0 favours what is served badly, t < 0 discounts outliers, and t = 0 is the plain mean.
+
+- `over: sites`: the server averages with weights size * exp(t * F), where F is the received model's loss
+  on a site's training data.
+- `over: examples`: each site tilts the losses within a batch, and the server averages as FedAvg does.
+
+The authors' code smooths the weights' sum across rounds. We normalise in each round, so t = 0 is FedAvg.
+"""
+
+import math
+from typing import Literal
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.simplex import softmax
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Weights
+
+
+class TERMSite(Local):
+    @property
+    def measures_training(self) -> bool:  # type: ignore[override]
+        return self.settings.over == "sites"
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        if self.settings.over == "sites" or not (t := self.settings.t):
+            return super().loss(batch)
+        losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
+        return (torch.logsumexp(t * losses, dim=0) - math.log(len(losses))) / t
+
+
+class TERM(Method):
+    class Settings(Method.Settings):
+        t: float = 0.1
+        over: Literal["sites", "examples"] = "sites"
+
+    local = TERMSite
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        if self.settings.over == "examples":
+            return super().aggregate(round, updates)
+        weights = softmax(
+            np.array([math.log(each.examples) + self.settings.t * each.loss for each in updates])
+        )
+        round.trace("averaging weight", {each.site: w for each, w in zip(updates, weights, strict=True)})
+        return weighted_mean([update.model for update in updates], weights)
