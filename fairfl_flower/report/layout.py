@@ -1,0 +1,151 @@
+"""What all pages share. Templates live in Python files, because Flower's bundle takes no others."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import DictLoader, Environment, StrictUndefined
+
+from fairfl_flower.report import formats
+from fairfl_flower.report.charts import heat
+
+PAGE = """\
+<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{% block title %}{% endblock %}</title>
+<style>
+* { box-sizing: border-box; print-color-adjust: exact; -webkit-print-color-adjust: exact }
+body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; margin: 0 auto;
+  max-width: 1120px; padding: 28px 20px 60px; overflow-wrap: break-word }
+h1 { font-size: 1.75rem; line-height: 1.2; margin: 0 0 4px }
+h2 { font-size: 1.25rem; margin: 40px 0 8px; padding-top: 16px; border-top: 1px solid #d9dee4 }
+h3 { font-size: 1rem; margin: 20px 0 4px }
+h2, h3, figure, tr { break-inside: avoid }
+p, ul, ol, dl { max-width: 52rem; margin: 8px 0 }
+ul, ol { padding-left: 1.4em }
+li { margin: 4px 0 }
+a { color: #0b5cad }
+small { display: block; font-size: .75rem; font-weight: 400; line-height: 1.3 }
+.quiet { color: #555e69 }
+p.quiet, dl.quiet { font-size: .9rem }
+.alert, .notice { max-width: 52rem; border-left: 4px solid #0072b2; background: #eef5fa;
+  padding: 4px 14px; margin: 16px 0 }
+.alert { border-color: #b3261e; background: #fdf0ee }
+pre { white-space: pre-wrap; font-size: .85rem; margin: 8px 0 }
+summary { cursor: pointer; margin: 10px 0; color: #0b5cad }
+dl { display: grid; grid-template-columns: fit-content(35%) minmax(0, 1fr); gap: 4px 16px }
+dt { font-weight: 600 }
+dd { margin: 0 }
+.wide { overflow-x: auto; margin: 12px 0; max-width: 100% }
+.beside { display: flex; flex-wrap: wrap; gap: 0 40px; align-items: flex-start }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92rem }
+th, td { padding: 6px 10px; text-align: right; border-bottom: 1px solid #e3e7eb; vertical-align: top }
+td, td small { white-space: nowrap }
+th { max-width: 14rem; font-weight: 600 }
+thead th { vertical-align: bottom; border-bottom-color: #9aa3ad }
+tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; max-width: min(16rem, 38vw) }
+.text { text-align: left; white-space: normal; min-width: 7rem; max-width: 30rem }
+.heat td, .heat th { text-align: center; border: 2px solid #fff; padding: 4px 6px; vertical-align: middle }
+.heat td { min-width: 4.8rem }
+.heat thead th { max-width: 8rem }
+.heat .undefined { background: #eceff2; color: #555e69; font-size: .8rem }
+.heat .small { font-style: italic;
+  background-image: repeating-linear-gradient(135deg, #8883 0 2px, #0000 2px 8px) }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(250px, 1fr)); gap: 8px 16px }
+.charts > .whole { grid-column: 1 / -1 }
+figure { margin: 0; min-width: 0 }
+figcaption { font-size: .9rem; font-weight: 600; margin-top: 6px }
+svg { display: block; width: 100%; max-width: 460px; font-size: 13px; fill: #555e69; overflow: visible }
+svg .grid { stroke: #e3e7eb }
+svg .line { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin: round }
+.legend { font-size: .85rem; max-width: none }
+.legend span { display: inline-block; margin-right: 14px; max-width: 100% }
+.legend i { display: inline-block; width: 16px; height: 4px; margin-right: 5px; vertical-align: middle }
+.sensor { margin: 10px 0 }
+.sensor img { display: block; height: 80px; max-width: 100%; object-fit: contain; object-position: left;
+  image-rendering: pixelated }
+.better { color: #006b4e; font-weight: 600 }
+.worse { color: #b3261e; font-weight: 600 }
+</style>
+</head>
+<body>
+<h1>{{ self.title() }}</h1>
+{% block body %}{% endblock %}
+</body>
+</html>
+"""
+
+PARTS = """
+{% macro axes(x, y) %}
+{% for at, text in y.ticks %}
+<path class="grid" d="M{{ x.start }},{{ at }}H{{ x.end }}"/>
+<text x="{{ x.start - 6 }}" y="{{ at }}" dy="4" text-anchor="end">{{ text }}</text>
+{% endfor %}
+{% for at, text in x.ticks %}
+<path class="grid" d="M{{ at }},{{ y.start + 4 }}V{{ y.end }}"/>
+<text x="{{ at }}" y="{{ y.start + 18 }}" text-anchor="middle">{{ text }}</text>
+{% endfor %}
+{% endmacro %}
+
+{% macro legend(colours) %}
+<p class="legend">
+{% for name, colour in colours.items() if name %}
+<span><i style="background:{{ colour }}"></i>{{ name }}</span>
+{% endfor %}
+</p>
+{% endmacro %}
+
+{% macro figure(shown) %}
+<div class="charts">
+{% for chart in shown.charts %}
+<figure>
+{% if chart.title %}<figcaption>{{ chart.title }}</figcaption>{% endif %}
+<svg viewBox="0 0 320 204" role="img" aria-label="{{ shown.title }} {{ chart.title }} by round">
+{{ axes(chart.x, chart.y) }}
+<text x="178" y="200" text-anchor="middle">round</text>
+{% if chart.band %}<polygon points="{{ chart.band }}" fill="#9aa3ad" opacity=".35"/>{% endif %}
+{% for name, colour, path in chart.lines %}
+<path class="line" stroke="{{ colour }}" d="{{ path }}"{% if " " not in path %} style="stroke-width:7"{% endif %}>
+<title>{{ name }}</title></path>
+{% endfor %}
+</svg>
+</figure>
+{% endfor %}
+</div>
+{{ legend(shown.colours) }}
+{% if shown.caption %}<p class="quiet">{{ shown.caption }}</p>{% endif %}
+{% endmacro %}
+
+{% macro glossary() %}
+<dt>Group</dt><dd>A class, or a class together with attributes such as sex.</dd>
+<dt>TPR</dt><dd>True-positive rate: the share of a group's examples that the model gets right.</dd>
+<dt>Accuracy</dt><dd>The share of all a site's examples that it gets right. Large groups dominate it.</dd>
+<dt>Balanced accuracy</dt><dd>Accuracy as if all classes were equally common.</dd>
+<dt>WTPR, BTPR</dt><dd>The TPR of a site's worst and best served group. Higher is better.</dd>
+<dt>TPRD</dt><dd>The gap between those two. Lower is fairer.</dd>
+<dt>TPRSD</dt><dd>The standard deviation of a site's TPRs. Lower is fairer.</dd>
+{% endmacro %}
+"""
+
+
+def render(template: str, **values: Any) -> str:
+    return _compiled(template).render(values)
+
+
+@cache
+def _compiled(template: str) -> Any:
+    environment = Environment(
+        loader=DictLoader({"page": PAGE, "parts": PARTS}),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for each in ("counted", "interval", "listed", "percent", "plain", "share", "size"):
+        environment.filters[each] = getattr(formats, each)
+    environment.filters["heat"] = heat
+    return environment.from_string(template)

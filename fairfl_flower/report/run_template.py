@@ -1,0 +1,225 @@
+"""The words and markup of a run's report."""
+
+RUN_PAGE = r"""
+{% extends "page" %}
+{% block title %}{{ run.strategy }} on {{ run.dataset }}{% endblock %}
+{% block body %}
+{% import "parts" as parts %}
+{% macro cell_in_words(each) %}
+<li><b>Group “{{ each.group }}” at {{ each.sites|listed }}:</b> the model gets {{ each.cell.correct }} of
+{{ each.cell.n|counted("test example") }} right.<br>That is <b>{{ each.cell.tpr|percent }}%</b>, and the true
+rate is likely {{ each.cell.ci|interval(0) }}%.</li>
+{% endmacro %}
+{% macro site_row(name, site) %}
+<tr><th>{{ name }}</th>
+{% for metric in headings %}
+<td>{{ site[metric]|percent }}<small class="quiet">{{ site.ci.get(metric)|interval }}</small></td>
+{% endfor %}
+<td class="text">{{ site.worst_group|plain }}
+{% if site.worst_group in site.groups and site.groups[site.worst_group].small %}
+<small class="quiet">too small to judge</small>
+{% endif %}
+</td><td>{{ site.training_examples if site.training_examples is not none }}</td></tr>
+{% endmacro %}
+{% macro group_table() %}
+<div class="wide"><table class="heat">
+<thead><tr><th>Group</th>{% for site in map_sites %}<th>{{ site }}</th>{% endfor %}
+{% if overall %}<th>All sites</th>{% endif %}</tr></thead>
+{% for group in map_groups %}
+<tr><th>{{ group }}</th>
+{% for site in map_sites %}{{ caller(run.sites[site].groups.get(group)) }}{% endfor %}
+{% if overall %}{{ caller(overall.groups.get(group)) }}{% endif %}
+</tr>
+{% endfor %}
+</table></div>
+{% endmacro %}
+
+<p class="quiet">{{ run.sites|length|counted("site") }} · {{ group_count|counted("group") }} ·
+model {{ run.model }} · {{ run.rounds_completed }} of {{ run.rounds_planned|counted("round") }} ·
+seed {{ run.seed }}</p>
+{% if run.status == "failed" %}
+<div class="alert"><p><b>This run failed</b>, so it has no test results.
+model.safetensors holds the last good model.</p><pre>{{ run.error }}</pre></div>
+{% elif untested %}
+<div class="alert"><p><b>No test results from {{ untested|listed }}.</b>
+The figures below say nothing about how the model does there.</p></div>
+{% endif %}
+
+{% if untested|length < run.sites|length %}
+<h2>Who is served worst</h2>
+{% if worst %}
+<ol>{% for each in worst %}{{ cell_in_words(each) }}{% endfor %}</ol>
+{% elif judged_cells %}
+<p>The model gets every test example right in each group that is large enough to judge.</p>
+{% else %}
+<p>No group has {{ small_group }} test examples at any site, so none can be judged.</p>
+{% endif %}
+{% if worst_small %}
+<p>These look poorly served too, but with under {{ small_group }} test examples are too small to judge:</p>
+<ul>{% for each in worst_small %}{{ cell_in_words(each) }}{% endfor %}</ul>
+{% endif %}
+{% endif %}
+{% if run.shared_test_set or run.notes %}
+<div class="notice">
+{% if run.shared_test_set %}
+<p>All sites were tested on the same examples, each through its own sensor. Their results are not
+independent, so nothing here pools them.</p>
+{% endif %}
+{% for note in run.notes %}<p>{{ note }}</p>{% endfor %}
+</div>
+{% endif %}
+
+{% if untested|length < run.sites|length %}
+<h2>Each group at each site</h2>
+<p>The share of a group's test examples that the model gets right (its TPR), with the 95% interval and
+the count. Darker is worse.
+{% if small_cells %}
+Hatched cells have under {{ small_group }} test examples and are too small to judge.
+{% endif %}
+</p>
+{% if map_sites|length < run.sites|length or map_groups|length < group_count %}
+<p class="quiet">Shown, worst served first: {{ map_sites|length }} of {{ run.sites|length|counted("site") }}
+and {{ map_groups|length }} of {{ group_count|counted("group") }}. groups.csv has all.</p>
+{% endif %}
+{% call(cell) group_table() %}
+{% if not cell or cell.tpr is none %}
+<td class="undefined">undefined<small>0 tested</small></td>
+{% else %}
+<td{% if cell.small %} class="small" title="Too small to judge"{% endif %} style="{{ cell.tpr|heat }}">
+<b>{{ cell.tpr|percent }}%</b><small>{{ cell.ci|interval(0) }}</small>
+<small>{{ cell.correct }} of {{ cell.n }}</small></td>
+{% endif %}
+{% endcall %}
+{% if has_auc %}
+<details><summary>AUC and false-positive rate of each group</summary>
+<p>AUC: how well the model's scores tell the group's class from the others; 0.5 is chance and 1 is perfect.
+FPR: the share of the other classes' examples that are taken for it. Both compare examples with the same
+attributes, and are undefined unless there are examples on each side.</p>
+{% call(cell) group_table() %}
+<td class="{{ 'undefined' if not cell or not cell.n else 'small' if cell.small }}">
+AUC {{ "%.2f"|format(cell.auc) if cell and cell.auc is not none else "undefined" }}
+<small>FPR {{ cell.fpr|percent ~ "%" if cell and cell.fpr is not none else "undefined" }}</small></td>
+{% endcall %}
+</details>
+{% endif %}
+
+<h2>Each site</h2>
+<p>Test results in %, with 95% intervals.
+{% if table_sites|length < run.sites|length %}
+Shown: the {{ table_sites|length }} worst served of {{ run.sites|length|counted("site") }}.
+summary.json has all.
+{% endif %}
+</p>
+<div class="wide"><table>
+<thead><tr><th>Site</th>{% for heading in headings.values() %}<th>{{ heading }}</th>{% endfor %}
+<th class="text">Worst group</th><th>Training examples</th></tr></thead>
+{% for name in table_sites %}{{ site_row(name, run.sites[name]) }}{% endfor %}
+{% if overall %}{{ site_row("All sites", overall) }}{% endif %}
+</table></div>
+<dl class="quiet">{{ parts.glossary() }}
+<dt>95% interval</dt><dd>How far the true figure may lie from this one, given the number of test examples.
+Those over groups allow for any group being the worst or best, so they are wider than one cell's.
+None covers another seed or other kinds of data.</dd></dl>
+{% endif %}
+
+{% if validation %}
+<h2>Round by round</h2>
+<p>Each site's results on its validation examples, not on the test examples.
+Round 0 is the starting model.</p>
+{{ parts.figure(validation) }}
+{% endif %}
+
+{% if traces or outcome_values or outcome_tables %}
+<h2>What {{ run.strategy }} did</h2>
+<div class="charts">
+{% for each in traces %}
+<div{% if each.charts|length > 1 %} class="whole"{% endif %}><h3>{{ each.title }}</h3>
+{% if each.title == "Group weight" and floor_applies %}
+<p>How much an example of each group counts in a site's training. At 1, it counts as it would without weights.</p>
+{% endif %}
+{{ parts.figure(each) }}</div>
+{% endfor %}
+</div>
+{% if outcome_values or outcome_tables %}<h3>At the end</h3>{% endif %}
+{% if outcome_values %}
+<dl>{% for name, value in outcome_values.items() %}<dt>{{ name }}</dt><dd>{{ value }}</dd>{% endfor %}</dl>
+{% endif %}
+<div class="beside">
+{% for table in outcome_tables %}
+<div class="wide"><table>
+<thead><tr><th>{{ table.heading }}</th>
+{% for name in table.columns %}<th>{{ name }}</th>{% endfor %}</tr></thead>
+{% for key in table.rows[:max_rows] %}
+<tr><th>{{ key }}</th>
+{% for column in table.columns.values() %}<td>{{ column[key]|plain if key in column }}</td>{% endfor %}</tr>
+{% endfor %}
+</table>
+{% if table.rows|length > max_rows %}
+<p class="quiet">{{ max_rows }} of {{ table.rows|length|counted("row") }}. summary.json has all.</p>
+{% endif %}
+</div>
+{% endfor %}
+</div>
+{% endif %}
+
+<h2>Events</h2>
+{% if absences %}
+<ul>{% for sentence in absences[:max_events] %}<li>{{ sentence }}</li>{% endfor %}
+{% if absences|length > max_events %}
+<li>{{ (absences|length - max_events)|counted("more site") }} missed an exchange.</li>
+{% endif %}
+</ul>
+{% elif run.status == "completed" %}
+<p>Every site gave a sound reply whenever it was asked.</p>
+{% elif not events %}
+<p>None was recorded before the run failed.</p>
+{% endif %}
+{% if floor_applies and not run.events|selectattr("kind", "eq", "floor")|list %}
+<p>There was no best-group floor event: no site had to ease its group weights to protect its best group.</p>
+{% endif %}
+{% for title, kind in events.items() %}
+<h3>{{ title }} ({{ kind|length }})</h3>
+<ul>
+{% for event in kind[:max_events] %}
+<li>{{ "Final test" if event.round > run.rounds_planned else "Round " ~ event.round }},
+{{ event.site or "server" }}: {{ event.text|truncate(500) }}</li>
+{% endfor %}
+{% if kind|length > max_events %}<li>{{ kind|length - max_events }} more are in summary.json.</li>{% endif %}
+</ul>
+{% endfor %}
+
+{% if sensors %}
+<h2>What the sensors do</h2>
+<p>The same training examples, as each simulated sensor shows them to the model.</p>
+<div class="beside">
+{% for each in sensors %}
+<figure class="sensor"><img alt="Examples, {{ each.sensor }}" src="data:image/png;base64,{{ each.png }}">
+<figcaption>{{ each.sensor }}<small>{{ each.sites|listed or "no site; for reference" }}</small></figcaption>
+</figure>
+{% endfor %}
+</div>
+{% endif %}
+
+<h2>Privacy</h2>
+<ul>
+{% for sentence in privacy %}<li>{{ sentence }}</li>{% endfor %}
+{% if sensors %}<li>This page shows a few training images. Share it only with those who may see them.</li>
+{% endif %}
+</ul>
+
+<h2>Cost</h2>
+<dl>
+<dt>Time</dt><dd>{{ "%.1f"|format(run.cost.seconds) }} s</dd>
+<dt>To the sites</dt><dd>{{ run.cost.bytes_down|size }}</dd>
+<dt>From the sites</dt><dd>{{ run.cost.bytes_up|size }}</dd>
+<dt>Sealing</dt><dd>{{ run.cost.sealing_bytes|share(run.cost.bytes_down + run.cost.bytes_up) }} of the bytes,
+and on the server {{ run.cost.sealing_seconds|share(run.cost.seconds) }} of the time</dd>
+</dl>
+
+<h2>Settings</h2>
+<details><summary>config.yaml, with every default filled in</summary>
+<pre>{{ settings[:max_settings_lines]|join("\n") }}</pre>
+{% if settings|length > max_settings_lines %}<p class="quiet">config.yaml has the rest.</p>{% endif %}
+</details>
+{% endblock %}
+"""

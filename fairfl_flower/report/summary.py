@@ -1,0 +1,137 @@
+"""summary.json as the report reads it. Keys that it does not know are ignored."""
+
+import csv
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from fairfl_flower.errors import UserError
+from fairfl_flower.storage import RUN_VERSION, require_version
+
+# With fewer test examples, a TPR's 95% interval can be wider than a third of the scale.
+SMALL_GROUP = 30
+
+Rate = Annotated[float, Field(ge=0, le=1)]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Cell(BaseModel):
+    """One group at one site."""
+
+    n: int
+    correct: int
+    tpr: Rate | None
+    ci: tuple[Rate, Rate] | None
+    auc: float | None = None
+    fpr: float | None = None
+
+    @property
+    def small(self) -> bool:
+        return 0 < self.n < SMALL_GROUP
+
+
+class Site(BaseModel):
+    training_examples: int | None = None
+    accuracy: Rate | None
+    balanced_accuracy: float | None = None
+    wtpr: Rate | None
+    btpr: Rate | None
+    tprd: Rate | None
+    tprsd: Rate | None
+    ci: dict[str, tuple[float, float] | None]
+    worst_group: str | None
+    groups: dict[str, Cell]
+    groups_held: list[str] = []
+
+
+class Privacy(BaseModel):
+    epsilon: float | None
+    delta: float | None
+    likelihood_epsilon: float | None = None
+
+
+class Event(BaseModel):
+    round: int
+    site: str | None
+    kind: str
+    text: str
+
+
+class Cost(BaseModel):
+    seconds: float
+    bytes_down: int
+    bytes_up: int
+    sealing_bytes: int
+    sealing_seconds: float
+
+
+class Summary(BaseModel):
+    status: Literal["completed", "failed"]
+    error: str | None
+    strategy: str
+    dataset: str
+    model: str
+    seed: int
+    rounds_completed: int
+    rounds_planned: int
+    shared_test_set: bool
+    sites: dict[str, Site] = Field(min_length=1)
+    overall: Site | None = None
+    notes: list[str] = []
+    privacy: dict[str, Privacy]
+    outcome: dict[str, Any]
+    events: list[Event]
+    cost: Cost
+
+    @property
+    def groups(self) -> list[str]:
+        return list(dict.fromkeys(group for site in self.sites.values() for group in site.groups))
+
+    def sites_worst_first(self) -> list[str]:
+        """Those without a result come last."""
+        wtpr = {name: site.wtpr for name, site in self.sites.items()}
+        return sorted(wtpr, key=lambda name: (wtpr[name] is None, wtpr[name]))
+
+    def groups_worst_first(self) -> list[str]:
+        """By a group's lowest TPR at any site. Cells that are large enough to judge count first."""
+        worst = dict.fromkeys(self.groups, (2, 0.0))
+        for site in self.sites.values():
+            for group, cell in site.groups.items():
+                if cell.tpr is not None:
+                    worst[group] = min(worst[group], (int(cell.small), cell.tpr))
+        return sorted(worst, key=worst.__getitem__)
+
+
+def read_summary(folder: Path) -> Summary:
+    if (folder / "summary.json").is_file():
+        return read_versioned(folder / "summary.json", Summary, RUN_VERSION)
+    if (folder / "config.yaml").is_file() and (folder / "checkpoints").is_dir():
+        raise UserError(f"The run in {folder} has not finished. If it was stopped: fairfl resume {folder}")
+    cause = "it has no summary.json" if folder.is_dir() else "there is no such folder"
+    raise UserError(f"{folder} is not a run folder: {cause}. Give the --out folder of a run or comparison.")
+
+
+def read_versioned(path: Path, model: type[Model], newest: int) -> Model:
+    with reading(path):
+        content = json.loads(path.read_bytes())
+        require_version(path, content["format_version"], newest)
+        return model.model_validate(content)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Names the file when it is absent or damaged."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Restore it from a copy.") from error
+    except (AttributeError, KeyError, TypeError, ValueError, csv.Error) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise UserError(f"{path} is damaged ({cause}). Restore it from a copy.") from error
