@@ -28,9 +28,9 @@ class Axis:
     @classmethod
     def around(cls, values: Iterable[float], start: float, end: float, *, whole: bool = False) -> Self:
         """With round ticks. `whole` is for rounds: the ticks are integers, and the axis ends at the data."""
-        values = list(values)
+        values = [_drawable(value) for value in values]
         low, high = min(values), max(values)
-        if math.isclose(low, high, rel_tol=1e-4, abs_tol=1e-200):
+        if math.isclose(low, high, rel_tol=0 if whole else 1e-4, abs_tol=1e-200):
             margin = 1 if whole or abs(low) < 1e-100 else abs(low) / 10
             low, high = (max(low - margin, 0) if low >= 0 else low - margin), high + margin
         rough = max(high / 5 - low / 5, int(whole))
@@ -41,7 +41,8 @@ class Axis:
         return cls(low, high, step, start, end)
 
     def at(self, value: float) -> float:
-        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
+        along = (_drawable(value) - self.low) / (self.high - self.low)
+        return round(self.start + along * (self.end - self.start), 1)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
@@ -89,7 +90,9 @@ def line_chart(
         return [f"{x.at(round):g},{y.at(each[round]):g}" for round in kept]
 
     # "h0" makes a lone point a dot.
-    lines = [(name, colours[name], f"M{' '.join(points(series[name]))}h0") for name in colours if name in series]
+    lines = [
+        (name, colours[name], f"M{' '.join(points(series[name]))}h0") for name in colours if name in series
+    ]
     band = points(lowest) + points(highest)[::-1] if len(lines) < len(series) else []
     return LineChart(title, x, y, lines, " ".join(band))
 
@@ -98,3 +101,8 @@ def heat(tpr: float) -> str:
     """A cell's style: the worse, the darker, on one scale for all runs."""
     lightness = 98 - 68 * (1 - tpr) ** 0.9
     return f"background-color:hsl({8 + 30 * tpr:.0f},85%,{lightness:.0f}%){';color:#fff' * (lightness < 48)}"
+
+
+def _drawable(value: float) -> float:
+    """A diverging run's values must not overflow an axis."""
+    return max(min(value, 1e300), -1e300)

@@ -65,7 +65,9 @@ def trace_figures(points: Iterable[Point], summary: Summary) -> list[Figure]:
         colours, caption = _legend(names, *order)
         if trace.panels_left_out:
             caption += f" Of {len(sites):,} sites, only the {MAX_PANELS} worst served can have a chart."
-        values = [value for lines in trace.panels.values() for each in lines.values() for value in each.values()]
+        values = [
+            value for lines in trace.panels.values() for each in lines.values() for value in each.values()
+        ]
         span = [min(values), max(values)] if values else []
         charts = [
             line_chart(panel, trace.panels[panel], colours, span)

@@ -73,7 +73,9 @@ def absences(summary: Summary) -> list[str]:
 
 def privacy_statements(summary: Summary) -> Iterator[str]:
     spent = [each for each in summary.privacy.values() if each.epsilon is not None]
-    noised = {each.likelihood_epsilon for each in summary.privacy.values()} - {None}
+    noised = [
+        each.likelihood_epsilon for each in summary.privacy.values() if each.likelihood_epsilon is not None
+    ]
     if spent:
         epsilon, delta = max(each.epsilon or 0 for each in spent), max(each.delta or 0 for each in spent)
         yield (
@@ -82,7 +84,7 @@ def privacy_statements(summary: Summary) -> Iterator[str]:
         )
     elif noised:
         yield (
-            f"Only the group likelihoods had noise added (Laplace, ε = {listed(f'{each:g}' for each in noised)}). "
+            f"Only the group likelihoods had noise added (Laplace, ε = {max(noised):g}). "
             "The model updates and the counts for each group are not private: "
             "they, and the trained model, can reveal something about single examples."
         )

@@ -47,7 +47,8 @@ th, td { padding: 6px 10px; text-align: right; border-bottom: 1px solid #e3e7eb;
 td, td small { white-space: nowrap }
 th { max-width: 14rem; font-weight: 600 }
 thead th { vertical-align: bottom; border-bottom-color: #9aa3ad }
-tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff; max-width: min(16rem, 38vw) }
+tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff;
+  max-width: min(16rem, 38vw) }
 .text { text-align: left; white-space: normal; min-width: 7rem; max-width: 30rem }
 .heat td, .heat th { text-align: center; border: 2px solid #fff; padding: 4px 6px; vertical-align: middle }
 .heat td { min-width: 4.8rem }
@@ -109,7 +110,8 @@ PARTS = """
 <text x="178" y="200" text-anchor="middle">round</text>
 {% if chart.band %}<polygon points="{{ chart.band }}" fill="#9aa3ad" opacity=".35"/>{% endif %}
 {% for name, colour, path in chart.lines %}
-<path class="line" stroke="{{ colour }}" d="{{ path }}"{% if " " not in path %} style="stroke-width:7"{% endif %}>
+<path class="line" stroke="{{ colour }}" d="{{ path }}"
+  {%- if " " not in path %} style="stroke-width:7"{% endif %}>
 <title>{{ name }}</title></path>
 {% endfor %}
 </svg>

@@ -38,7 +38,8 @@ rate is likely {{ each.cell.ci|interval(0) }}%.</li>
 model {{ run.model }} · {{ run.rounds_completed }} of {{ run.rounds_planned|counted("round") }} ·
 seed {{ run.seed }}</p>
 {% if run.status == "failed" %}
-<div class="alert"><p><b>This run failed</b>, so it has no test results.
+<div class="alert"><p><b>This run failed.</b>
+{{ "It has no test results." if untested|length == run.sites|length }}
 model.safetensors holds the last good model.</p><pre>{{ run.error }}</pre></div>
 {% elif untested %}
 <div class="alert"><p><b>No test results from {{ untested|listed }}.</b>
@@ -135,7 +136,8 @@ Round 0 is the starting model.</p>
 {% for each in traces %}
 <div{% if each.charts|length > 1 %} class="whole"{% endif %}><h3>{{ each.title }}</h3>
 {% if each.title == "Group weight" and floor_applies %}
-<p>How much an example of each group counts in a site's training. At 1, it counts as it would without weights.</p>
+<p>How much an example of each group counts in a site's training.
+At 1, it counts as it would without weights.</p>
 {% endif %}
 {{ parts.figure(each) }}</div>
 {% endfor %}
