@@ -24,6 +24,8 @@ BUILT_IN = {
     "reputation": "fairfl_flower.strategies.reputation:Reputation",
     "scaffold": "fairfl_flower.strategies.scaffold:Scaffold",
     "term": "fairfl_flower.strategies.term:TERM",
+    "xgboost-bagging": "fairfl_flower.strategies.boosting:Bagging",
+    "xgboost-cyclic": "fairfl_flower.strategies.boosting:Cyclic",
 }
 
 

@@ -35,7 +35,7 @@ class QFedAvgSite(Local):
 
 class QFedAvg(Method):
     class Settings(Method.Settings):
-        q: NonNegativeFloat = 0.1
+        q: NonNegativeFloat = 0.01
         weighting: Literal["size", "uniform"] = "size"
 
     local = QFedAvgSite

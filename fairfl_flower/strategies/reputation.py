@@ -31,7 +31,7 @@ from fairfl_flower.trees import Tree, Weights
 class Reputation(Method):
     class Settings(Method.Settings):
         alpha: float = Field(default=0.95, ge=0, lt=1)
-        gamma: PositiveFloat = 0.5
+        gamma: PositiveFloat = 0.15
         # `always` also stretches a shorter change to length gamma.
         scaling: Literal["clip", "always"] = "clip"
         warm_up_rounds: NonNegativeInt = 10
