@@ -1,9 +1,12 @@
 """`dataset`: what is learned."""
 
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
+from fairfl_flower.config.clients import MAX_SITES
 from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.config.section import Name, Share
 from fairfl_flower.config.signals import SignalOptions
@@ -12,6 +15,8 @@ from fairfl_flower.config.signals import SignalOptions
 class DatasetSettings(ImageOptions, SignalOptions):
     name: Name = "toy-digits"
     path: Path | None = None
+    # Site -> its own file or folder, relative to `path`.
+    sites: dict[str, str] = Field(default_factory=dict, max_length=MAX_SITES)
     # Of each site's training data.
     validation_share: float = Field(default=0.1, gt=0, lt=1)
     # Used when the source has no test split of its own.
@@ -25,7 +30,47 @@ class DatasetSettings(ImageOptions, SignalOptions):
     file: str | None = None
     # Columns of the data, or of that table.
     label: str | None = None
-    groups: list[str] = Field(default_factory=list)
+    # A column, or {column: the values at which a new bin starts}.
+    groups: list[str | dict[str, list[float]]] = Field(default_factory=list)
     patient: str | None = None
     site: str | None = None
+    # Holds train, validation or test.
+    split: str | None = None
+    # A table's columns that are no features, and those whose numbers are codes.
     drop: list[str] = Field(default_factory=list)
+    categorical: list[str] = Field(default_factory=list)
+
+    @property
+    def group_columns(self) -> list[tuple[str, list[float]]]:
+        """Each column of `groups`, with its bins' edges if it has any."""
+        entries = [{entry: []} if isinstance(entry, str) else entry for entry in self.groups]
+        return [column for entry in entries for column in entry.items()]
+
+    @field_validator("drop", "categorical", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _columns_or_bins(cls, given: Any) -> Any:
+        entries = given if isinstance(given, list | tuple) else [given]
+        for entry in entries:
+            if isinstance(entry, str) or type(entry) is int:
+                continue
+            if not (isinstance(entry, dict) and entry and all(map(_are_edges, entry.values()))):
+                raise ValueError("should list columns, with rising bin edges as in [sex, {age: [40, 65]}]")
+        return entries
+
+    @model_validator(mode="after")
+    def _sites_are_named_once(self) -> Self:
+        if self.sites and self.site:
+            raise ValueError("give either site (a column) or sites (a file for each), not both")
+        if not self.path and not all(Path(file).is_absolute() for file in self.sites.values()):
+            raise ValueError("sites needs path, the folder that holds the sites' files")
+        return self
+
+
+def _are_edges(edges: Any) -> bool:
+    numbers = isinstance(edges, list | tuple) and all(type(edge) in (int, float) for edge in edges)
+    return numbers and len(edges) > 0 and all(low < high for low, high in pairwise(edges))

@@ -2,6 +2,9 @@
 
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.images import ImageOptions
+from fairfl_flower.config.signals import SignalOptions
+from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
 
 # A reader takes the `dataset` section and returns a Source.
@@ -26,6 +29,45 @@ BUILT_IN = {
     "lgg": "fairfl_flower.datasets.readers.lgg:read",
 }
 
+_IMAGE, _SIGNAL = tuple(ImageOptions.model_fields), tuple(SignalOptions.model_fields)
+# The keys that apply to whatever is read.
+COMMON_KEYS = (
+    "name", "path", "sites", "validation_share", "test_share", "rare_classes",
+    "groups", "patient", "site", "split",
+)  # fmt: skip
+# The further keys that a reader takes. Setting any other is an error.
+KEYS = {
+    "csv": ("label", "drop", "categorical"),
+    "adult": ("drop",),
+    "mimic": ("task", "drop"),
+    "image-folder": (*_IMAGE, "table", "file", "label"),
+    "cifar10": _IMAGE,
+    "usps": _IMAGE,
+    "mnist-m": _IMAGE,
+    "synth-digits": _IMAGE,
+    "digits": (*_IMAGE, "task"),
+    "nih-chest-xray": (*_IMAGE, "task", "table"),
+    "wfdb": (*_SIGNAL, "table", "file", "label"),
+    "ptb": (*_SIGNAL, "task"),
+    "ptb-xl": (*_SIGNAL, "task"),
+    "fastmri": (*_IMAGE, "task", "table"),
+    "lgg": _IMAGE,
+}
+
 
 def read_source(settings: DatasetSettings) -> Source:
-    return plugins.resolve("dataset.name", settings.name, BUILT_IN)(settings)
+    read = plugins.resolve("dataset.name", settings.name, BUILT_IN)
+    with Problems() as problems:
+        if settings.name in BUILT_IN:
+            problems += unused_keys(settings, KEYS.get(settings.name, ()))
+            return read(settings)
+        from fairfl_flower.datasets.own import read_with
+
+        return read_with(read, settings)
+
+
+def unused_keys(settings: DatasetSettings, used: tuple[str, ...]) -> list[str]:
+    return [
+        f"dataset.{key} does not apply to {settings.name}. Remove it."
+        for key in settings.model_dump(exclude_defaults=True, exclude={*COMMON_KEYS, *used})
+    ]

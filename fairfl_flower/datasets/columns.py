@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from fairfl_flower.datasets.names import fold, in_order, places, some
+from fairfl_flower.datasets.names import NUMBER, fold, in_order, places, some
 from fairfl_flower.errors import UserError, suggestion
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[iI]nf(inity)?"
 _COMMA_NUMBER = r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?"
 # Digits that a number would lose: a leading zero, or more than a float holds.
 _CODE = r"0[0-9]+|[0-9]{16,}"
@@ -38,10 +37,11 @@ def as_text(column: pd.Series) -> pd.Series:
 
 def levels_of(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Indexes (-1 where missing) into the sorted values, each in its commonest spelling."""
-    codes, spellings = pd.factorize(as_text(column), sort=True)
-    commonest_first = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")
-    levels = in_order(spellings[commonest_first])
-    return np.array([*places(spellings, levels), -1])[codes], levels
+    codes, values = pd.factorize(column)
+    spellings = as_text(pd.Series(values))
+    counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(values))).groupby(spellings).sum()
+    levels = in_order(counts.sort_values(ascending=False, kind="stable").index)
+    return np.array([*places(spellings.fillna(""), levels), -1])[codes], levels
 
 
 def labels_of(column: pd.Series, origin: object) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[iI]nf(inity)?"
+
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
@@ -25,6 +27,13 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
         return [(len(part) * (place % 2), part) for place, part in enumerate(parts)]
 
     return tuple(sorted(distinct(names), key=key))
+
+
+def united(lists: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
+    """The names in any of the lists: in their own order if all are alike, and otherwise sorted."""
+    if len({tuple(map(fold, names)) for names in lists}) == 1:
+        return lists[0]
+    return in_order(name for names in lists for name in names)
 
 
 def places(names: Iterable[str], among: Sequence[str]) -> list[int]:

@@ -1,57 +1,170 @@
 """What all sites agree on before round 1: classes, groups, and the form of an input."""
 
-from collections.abc import Mapping
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+import numpy as np
+from pydantic import Field
 
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE
+from fairfl_flower.datasets.names import fold, some, united
+from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.source import Kind
+from fairfl_flower.datasets.splits import SiteData, require_few_groups
+from fairfl_flower.datasets.summaries import (
+    Attribute,
+    Column,
+    Feature,
+    Frozen,
+    Moments,
+    agreed_attribute,
+    agreed_features,
+    pooled,
+)
 from fairfl_flower.errors import UserError
+from fairfl_flower.randomness import keyed_rng
+
+# A site's channel scaling comes from about this many values, read so many at a time.
+SAMPLED_VALUES, CHUNK_VALUES = 1 << 24, 1 << 20
+MIN_SAMPLED_EXAMPLES = 64
 
 
-class Description(BaseModel):
+class Description(Frozen):
     """What a site tells the server about its data."""
 
     examples: int
     shares_test_set: bool
+    kind: Kind
     classes: tuple[str, ...]
-    shape: tuple[int, ...]
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    attributes: tuple[Attribute, ...] = ()
+    # Of images and signals.
+    shape: tuple[int, ...] = ()
+    channels: tuple[Moments, ...] = ()
+    # Of a table.
+    columns: tuple[Column, ...] = ()
+    preprocessing: dict[str, Any] = Field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
-class Schema(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Schema(Frozen):
+    kind: Kind = "image"
     classes: tuple[str, ...]
     # Each class crossed with each stratum: group = class * len(strata) + stratum.
     groups: tuple[str, ...]
-    # The combinations of the `dataset.groups` attributes; without any, one that has no name.
+    # The combinations of the attributes' levels, the last varying fastest; without any, one with no name.
     strata: tuple[str, ...] = ("",)
+    attributes: tuple[Attribute, ...] = ()
     # Of one model input.
     shape: tuple[int, ...]
-    # For each channel. A model sees (input - mean) / std.
+    # For each channel, or each of a table's inputs. A model sees (input - mean) / std.
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    # A table's columns, in the order of the model's inputs.
+    features: tuple[Feature, ...] = ()
+    # The reader's choices, which new inputs must be read with.
+    preprocessing: dict[str, Any] = Field(default_factory=dict)
 
 
 def describe(data: SiteData) -> Description:
-    source = data.source
+    source, train = data.source, data.rows["train"]
+    form: dict[str, Any]
+    if source.kind == "table":
+        from fairfl_flower.datasets.encoding import summarise
+
+        form = {"columns": [summarise(column) for _, column in source.inputs.iloc[train].items()]}
+    else:
+        form = {"shape": source.inputs.shape[1:], "channels": _channels(data)}
     return Description(
-        examples=len(data.rows["train"]),
+        examples=len(train),
         shares_test_set=data.shares_test_set,
+        kind=source.kind,
         classes=source.classes,
-        shape=source.inputs.shape[1:],
-        mean=source.mean,
-        std=source.std,
+        attributes=tuple(attribute for attribute, _ in data.layout.attributes),
+        preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),
+        notes=data.notes,
+        **form,
     )
 
 
 def agree(descriptions: Mapping[str, Description]) -> Schema:
-    first_site, first = next(iter(descriptions.items()))
-    for site, description in descriptions.items():
-        if description.shape != first.shape:
-            raise UserError(
-                f"Inputs have shape {first.shape} at {first_site}, but {description.shape} at {site}."
+    views = list(descriptions.values())
+    first = views[0]
+    if differences := list(_differences(descriptions)):
+        raise UserError("\n".join(differences))
+    classes = united([view.classes for view in views])
+    attributes = tuple(map(agreed_attribute, zip(*(view.attributes for view in views), strict=True)))
+    features: tuple[Feature, ...] = ()
+    with Problems() as problems:
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            problems.append(
+                f"There must be 2 to {MAX_CLASSES:,} classes, but the data has {len(classes):,}: "
+                f"{some(classes)}. Check the labels."
             )
-    classes = tuple(dict.fromkeys(name for site in descriptions.values() for name in site.classes))
-    return Schema(classes=classes, groups=classes, shape=first.shape, mean=first.mean, std=first.std)
+        with problems.noting():
+            require_few_groups(len(classes), [len(attribute.titles) for attribute in attributes])
+        if first.kind == "table":
+            features = agreed_features({site: view.columns for site, view in descriptions.items()})
+    strata = tuple(map("/".join, product(*(attribute.titles for attribute in attributes))))
+    groups = tuple(f"{name}/{stratum}" if attributes else name for name in classes for stratum in strata)
+    if twice := [group for group, count in Counter(groups).items() if count > 1]:
+        raise UserError(f"Two groups would both be named '{twice[0]}'. Rename a class or a value.")
+    # Only a feature's first input can be a number.
+    scaling = [(each.mean, each.std) if k == 0 else (0, 1) for each in features for k in range(each.width)]
+    for parts in zip(*(view.channels for view in views), strict=True):
+        scaling.append(((channel := pooled(parts)).mean, channel.scale))
+    mean, std = zip(*scaling, strict=True)
+    return Schema(
+        kind=first.kind,
+        classes=classes,
+        groups=groups,
+        strata=strata,
+        attributes=attributes,
+        shape=first.shape or (len(scaling),),
+        mean=mean,
+        std=std,
+        features=features,
+        preprocessing=first.preprocessing,
+    )
+
+
+def _differences(descriptions: Mapping[str, Description]) -> Iterator[str]:
+    def form(view: Description) -> dict[str, object]:
+        return {
+            "Inputs are of kind": view.kind,
+            "Inputs have shape": view.shape,
+            "Inputs are read with": view.preprocessing,
+            "The group columns are": [fold(attribute.name) for attribute in view.attributes],
+        }
+
+    first_site, first = next(iter(descriptions.items()))
+    expected = form(first)
+    for site, view in descriptions.items():
+        for what, value in form(view).items():
+            if value != expected[what]:
+                yield f"{what} {expected[what]} at {first_site}, but {value} at {site}. Make them alike."
+        if view.kind != "table" and (len(view.channels),) != view.shape[:1]:
+            yield f"{site} gives a scaling for {len(view.channels)} channels, but has shape {view.shape}."
+
+
+def _channels(data: SiteData) -> list[Moments]:
+    """The published scaling, or that of a seeded sample of the training examples."""
+    source, rows = data.source, data.rows["train"]
+    if source.mean is not None and source.std is not None:
+        published = zip(source.mean, source.std, strict=True)
+        return [Moments(count=len(rows), mean=mean, std=std) for mean, std in published]
+    size = math.prod(source.inputs.shape[1:])
+    sample = keyed_rng(data.seed, data.name, "scaling").permutation(rows)
+    sample = np.sort(sample[: max(SAMPLED_VALUES // size, MIN_SAMPLED_EXAMPLES)])
+    step = max(CHUNK_VALUES // size, 1)
+    chunks = []
+    for start in range(0, len(sample), step):
+        values = source.inputs[sample[start : start + step]] / (255 if source.kind == "image" else 1)
+        if not (np.abs(values) <= MAX_MAGNITUDE).all():
+            raise UserError(f"The signals of {data.name} hold NaN or an infinity. Fill or remove the gaps.")
+        chunks.append([Moments.of(channel) for channel in values.swapaxes(0, 1)])
+    # Each site weighs as much as its training split, whatever the size of its sample.
+    return [pooled(parts).model_copy(update={"count": len(rows)}) for parts in zip(*chunks, strict=True)]

@@ -1,10 +1,15 @@
 """The simulated federation's data, read once in each process."""
 
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from pathlib import Path
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets import read_source
+from fairfl_flower.datasets.names import distinct, fold, places
+from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.splits import SiteData, split_into_sites
+from fairfl_flower.errors import suggestion
 
 
 def simulated_sites(experiment: Experiment, *, fresh: bool = False) -> dict[str, SiteData]:
@@ -14,7 +19,50 @@ def simulated_sites(experiment: Experiment, *, fresh: bool = False) -> dict[str,
     return _load(experiment.model_dump_json(include={"seed", "dataset", "clients"}))
 
 
+def own_site(experiment: Experiment, name: str, path: Path | None) -> SiteData:
+    """A site that holds all the data at `path`."""
+    dataset = experiment.dataset.model_copy(update={"path": path})
+    own = experiment.model_copy(update={"dataset": dataset})
+    return split_into_sites(read_source(dataset), own, whole=name)[name]
+
+
 @lru_cache(maxsize=1)
 def _load(settings: str) -> dict[str, SiteData]:
     experiment = Experiment.model_validate_json(settings)
-    return split_into_sites(read_source(experiment.dataset), experiment)
+    dataset = experiment.dataset
+    with Problems() as problems:
+        sites = {} if dataset.sites else split_into_sites(read_source(dataset), experiment)
+        for name, file in dataset.sites.items():
+            with problems.noting(f"{name}: "):
+                sites[name] = own_site(experiment, name, (dataset.path or Path()) / file)
+        if not problems:
+            problems += _unknown_classes(experiment, sites)
+        problems += _unsuited_sensors(sites)
+        problems += _shared_patients(sites) if dataset.sites else []
+    return sites
+
+
+def _unknown_classes(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
+    classes = distinct(name for names in {data.source.classes for data in sites.values()} for name in names)
+    for name in experiment.dataset.rare_classes:
+        if places([name], classes) == [-1]:
+            yield f"dataset.rare_classes: there is no class '{name}'. {suggestion(name, sorted(classes))}"
+
+
+def _unsuited_sensors(sites: Mapping[str, SiteData]) -> Iterator[str]:
+    for name, data in sites.items():
+        if (kind := data.source.kind) != "image":
+            for key in data.sensor.model_dump(exclude_defaults=True, exclude={"noise_std"}):
+                yield f"clients.devices.{name}.{key} is for images, and this data is a {kind}. Use noise_std."
+
+
+def _shared_patients(sites: Mapping[str, SiteData]) -> Iterator[str]:
+    homes: dict[str, str] = {}
+    for name, data in sites.items():
+        ids = data.layout.patients.names if data.layout.patients else ()
+        if shared := [patient for patient in ids if homes.setdefault(fold(patient), name) != name]:
+            yield (
+                f"dataset.sites: {len(shared):,} patients of {name} are also at another site, such as "
+                f"'{shared[0]}' at {homes[fold(shared[0])]}. Keep each at one site, or, if these are "
+                "different people, start every id with its site's name."
+            )

@@ -1,17 +1,26 @@
-"""Which rows each simulated site trains, validates and tests on."""
+"""Which rows each site trains, validates and tests on."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.clients import Sensor
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.holdout import Units
+from fairfl_flower.datasets.layout import SPLITS, TEST, TRAIN, VALIDATION, Coded, Layout
+from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_GROUPS
+from fairfl_flower.datasets.names import places, some
 from fairfl_flower.datasets.partitions import partition
+from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.errors import UserError, suggestion
+from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_rng
 
-SPLITS = ("train", "validation", "test")
+# The readers of users' own files, of which we cannot know that each row is another person.
+OWN_DATA = ("csv", "image-folder", "wfdb")
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,7 @@ class SiteData:
 
     name: str
     source: Source
+    layout: Layout
     # Split -> rows of the source.
     rows: dict[str, np.ndarray]
     sensor: Sensor
@@ -27,47 +37,157 @@ class SiteData:
     shares_test_set: bool
     # Of the sensor's noise.
     seed: int
+    # The server sees these, so they hold counts, and never an id or a value.
+    notes: tuple[str, ...] = ()
 
 
-def split_into_sites(source: Source, experiment: Experiment) -> dict[str, SiteData]:
+def split_into_sites(source: Source, experiment: Experiment, whole: str | None = None) -> dict[str, SiteData]:
+    """The source's sites. With `whole`, all of it belongs to the one site of that name."""
     seed, dataset, clients = experiment.seed, experiment.dataset, experiment.clients
-    everything = np.arange(len(source.labels))
-    if source.test is None:
-        pool, test = hold_out(everything, source.labels, dataset.test_share, keyed_rng(seed, "test"))
+    layout = layout_of(source, dataset)
+    units = Units.of(source.labels, layout)
+    rows, notes = _without_leaks(layout, units)
+    shared_test = None
+    if whole is not None:
+        parts = {whole: rows}
+    elif layout.sites is not None:
+        parts = _named_sites(rows, layout.sites, units, notes)
     else:
-        pool, test = everything[~source.test], everything[source.test]
-    parts = partition(source.labels[pool], clients.partition, clients.count, keyed_rng(seed, "partition"))
+        if layout.patients is None:
+            rows, shared_test = _take(TEST, rows, layout, units, dataset.test_share, keyed_rng(seed, "test"))
+        parts = _dealt_sites(rows, units, experiment)
+    notes += _remarks(layout, experiment, dealt=whole is None and layout.sites is None)
     sites = {}
-    for number, part in enumerate(parts):
-        site = f"site-{number}"
-        rng = keyed_rng(seed, site, "split")
-        train, validation = hold_out(pool[part], source.labels, dataset.validation_share, rng)
-        train = _thin(train, source, dataset.rare_classes, rng)
-        rows = {"train": train, "validation": validation, "test": test}
+    for site, part in parts.items():
+        test, rng = shared_test, keyed_rng(seed, site, "split")
+        if test is None:
+            part, test = _take(TEST, part, layout, units, dataset.test_share, keyed_rng(seed, site, "test"))
+        train, validation = _take(VALIDATION, part, layout, units, dataset.validation_share, rng)
+        own = dict(
+            zip(SPLITS, (_thin(train, source, dataset.rare_classes, rng), validation, test), strict=True)
+        )
+        empty = [f"{site} has no {split} examples." for split in SPLITS if not len(own[split])]
+        sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
-            site, source, rows, clients.device(site).sensor, shares_test_set=True, seed=seed
+            site, source, layout, own, sensor, shared, seed, (*source.notes, *notes, *empty)
+        )
+    if small := [site for site, data in sites.items() if len(data.rows["train"]) < 2]:
+        raise UserError(
+            f"Fewer than 2 training examples are left at {some(small)}. Remove such a site, or merge it with "
+            "another."
         )
     return sites
 
 
-def hold_out(
-    rows: np.ndarray, strata: np.ndarray, share: float, rng: np.random.Generator
+def layout_of(source: Source, settings: DatasetSettings) -> Layout:
+    if not len(source.labels):
+        raise UserError(f"dataset.path: {settings.name} found no examples in {settings.path}.")
+    if len(source.classes) > MAX_CLASSES:
+        raise UserError(f"The data has {len(source.classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    layout = Layout(np.full(len(source.labels), TRAIN, np.int8))
+    for split, marked in ((VALIDATION, source.validation), (TEST, source.test)):
+        if marked is not None:
+            layout.given[marked] = split
+    defaults = {"patient": settings.patient or source.patient, "site": settings.site or source.site}
+    settings = settings.model_copy(update=defaults)
+    if not (keys := [key for key in ("groups", "patient", "site", "split") if getattr(settings, key)]):
+        return layout
+    if source.details is None:
+        raise UserError(
+            "\n".join(f"dataset.{key} names a column, but this data has none. Remove it." for key in keys)
+        )
+    from fairfl_flower.datasets.roles import with_roles
+
+    layout = with_roles(layout, source.details, settings)
+    require_few_groups(len(source.classes), [len(attribute.titles) for attribute, _ in layout.attributes])
+    return layout
+
+
+def require_few_groups(classes: int, levels: list[int]) -> None:
+    if (groups := classes * math.prod(levels)) > MAX_GROUPS:
+        raise UserError(
+            f"dataset.groups: {classes} classes x {' x '.join(map(str, levels))} values make {groups:,} "
+            f"groups, and the limit is {MAX_GROUPS:,}. Use fewer columns or wider bins."
+        )
+
+
+def _without_leaks(layout: Layout, units: Units) -> tuple[np.ndarray, list[str]]:
+    """A patient whom the given splits share stays in the latest of them, so a test set is never changed."""
+    latest = np.zeros(len(units.groups), layout.given.dtype)
+    np.maximum.at(latest, units.of_row, layout.given)
+    leaks = layout.given < latest[units.of_row]
+    note = (
+        f"{len(np.unique(units.of_row[leaks])):,} patients were in more than one of the given splits. Each "
+        f"stays in test, or else validation, and their {leaks.sum():,} other examples are left out."
+    )
+    return np.flatnonzero(~leaks), [note] if leaks.any() else []
+
+
+def _named_sites(rows: np.ndarray, sites: Coded, units: Units, notes: list[str]) -> dict[str, np.ndarray]:
+    """A patient seen at several sites goes to the one with most of their rows; in a tie, the first."""
+    unit, site = units.of_row[rows], sites.codes[rows]
+    _, pair, sizes = np.unique(unit * len(sites.names) + site, return_inverse=True, return_counts=True)
+    order = np.lexsort((site, -sizes[pair]))
+    _, first, inverse = np.unique(unit[order], return_index=True, return_inverse=True)
+    home = np.empty_like(site)
+    home[order] = site[order[first]][inverse]
+    if (moved := home != site).any():
+        notes.append(
+            f"{len(np.unique(unit[moved])):,} patients were at more than one site. Each goes to the site "
+            f"with most of their examples, which moves {moved.sum():,} examples."
+        )
+    return dict(zip(sites.names, _by_owner(rows, home, len(sites.names)), strict=True))
+
+
+def _dealt_sites(rows: np.ndarray, units: Units, experiment: Experiment) -> dict[str, np.ndarray]:
+    clients, rng = experiment.clients, keyed_rng(experiment.seed, "partition")
+    present, place = np.unique(units.of_row[rows], return_inverse=True)
+    owners = np.empty(len(present), np.int64)
+    with Problems() as problems:
+        with problems.noting():
+            for number, part in enumerate(
+                partition(units.labels[present], clients.partition, clients.count, rng)
+            ):
+                owners[part] = number
+        if problems and len(present) < len(rows):
+            problems[-1] += " Here each patient counts as one example."
+    return {f"site-{k}": part for k, part in enumerate(_by_owner(rows, owners[place], clients.count))}
+
+
+def _by_owner(rows: np.ndarray, owners: np.ndarray, count: int) -> list[np.ndarray]:
+    ends = np.cumsum(np.bincount(owners, minlength=count))
+    return np.split(rows[np.argsort(owners, kind="stable")], ends[:-1])
+
+
+def _take(
+    split: int, rows: np.ndarray, layout: Layout, units: Units, share: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows kept, and `share` of them held out evenly from every stratum. Two or more rows fill both."""
-    shuffled = rng.permutation(rows)
-    ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    count = min(max(round(share * len(rows)), 1), len(rows) - 1)
-    held = np.zeros(len(rows), bool)
-    held[((np.arange(count) + rng.random()) * len(rows) / max(count, 1)).astype(int)] = True
-    return np.sort(ordered[~held]), np.sort(ordered[held])
+    """The rows that remain, and the split's: the given ones, or if the source gives none, a drawn share."""
+    given = layout.given[rows]
+    if (layout.given == split).any():
+        return rows[given != split], rows[given == split]
+    _, held = units.hold_out(rows[given == TRAIN], share, rng)
+    return rows[~np.isin(rows, held)], held
 
 
 def _thin(rows: np.ndarray, source: Source, shares: dict[str, float], rng: np.random.Generator) -> np.ndarray:
     for name, share in sorted(shares.items()):
-        if name not in source.classes:
-            raise UserError(
-                f"dataset.rare_classes: there is no class '{name}'. {suggestion(name, source.classes)}"
-            )
-        members = rng.permutation(rows[source.labels[rows] == source.classes.index(name)])
+        members = rng.permutation(rows[source.labels[rows] == places([name], source.classes)[0]])
         rows = np.setdiff1d(rows, members[max(round(share * len(members)), 1) :])
     return rows
+
+
+def _remarks(layout: Layout, experiment: Experiment, dealt: bool) -> Iterator[str]:
+    dataset = experiment.dataset
+    if layout.patients is None and (dataset.name in OWN_DATA or ":" in dataset.name):
+        yield (
+            "There is no patient column, so each example counts as another person. If some share a person, "
+            "set dataset.patient, or the test results will flatter the model."
+        )
+    changed = dataset.model_dump(exclude_defaults=True)
+    for split in (VALIDATION, TEST):
+        if (key := f"{SPLITS[split]}_share") in changed and (layout.given == split).any():
+            yield f"dataset.{key} does not apply: the data has its own {SPLITS[split]} split."
+    if not dealt:
+        for key in experiment.clients.model_dump(include={"count", "partition"}, exclude_defaults=True):
+            yield f"clients.{key} does not apply: the data names its sites."

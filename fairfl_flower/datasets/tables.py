@@ -24,11 +24,18 @@ SEPARATORS = ",;\t|"
 Rows = dict[int, list[str]]
 
 
-def read_table(path: Path, *, key: str = "dataset.path", text: Iterable[str | None] = ()) -> pd.DataFrame:
+def read_table(
+    path: Path,
+    *,
+    key: str = "dataset.path",
+    text: Iterable[str | None] = (),
+    expect: Iterable[str | None] = (),
+) -> pd.DataFrame:
     """The table, indexed by each row's number in the file, so that a message can name a row.
 
     A column of numbers is numeric, and any other is text without padding; NaN is missing in both.
-    The columns named in `text` (ids, file names) stay text if present. `key` is the setting to blame.
+    The columns named in `text` (ids, file names) stay text if present. They, and those in `expect`,
+    tell the header from a title above it. `key` is the setting to blame.
     """
     keep = {fold(name) for name in text if name}
     try:
@@ -40,7 +47,7 @@ def read_table(path: Path, *, key: str = "dataset.path", text: Iterable[str | No
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Save it as Parquet.")
             rows, separator = (_workbook(path), ",") if _is_workbook(path) else _delimited(path)
-            frame = _under_header(rows, path, keep)
+            frame = _under_header(rows, path, keep | {fold(name) for name in expect if name})
     except OSError as error:
         raise UserError(f"{key}: cannot read {path}: {error.strerror or error}.") from error
     if frame.empty:
@@ -115,9 +122,9 @@ def _under_header(rows: Rows, path: Path, expected: set[str]) -> pd.DataFrame:
         return pd.DataFrame()
     filled = {number: [cell for cell in row if cell.strip()] for number, row in islice(rows.items(), HEAD)}
     widest = max(map(len, filled.values()))
-    # A title fills few cells. Of the other rows, the header is the first, unless one has the expected names.
+    # A title fills few cells. Of the other rows, the header is the first with most of the expected names.
     wide = [number for number, cells in filled.items() if len(cells) > widest / 2]
-    start = next((number for number in wide if expected <= set(map(fold, filled[number]))), wide[0])
+    start = max(wide, key=lambda number: len(expected & set(map(fold, filled[number]))))
     header = [name.strip() for name in rows[start]]
     while not header[-1]:
         header.pop()

@@ -1,0 +1,68 @@
+"""A table's columns, summarised for the server and turned into numbers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fairfl_flower.datasets.columns import as_text, is_numeric, levels_of
+from fairfl_flower.datasets.limits import MAX_MAGNITUDE, MIN_ROWS_TOLD
+from fairfl_flower.datasets.names import fold, places, some
+from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.summaries import Column, Feature, Moments
+from fairfl_flower.errors import UserError
+
+
+def summarise(column: pd.Series) -> Column:
+    name = str(column.name)
+    if column.isna().all():
+        return Column(name=name, holds="nothing", missing=True)
+    if is_numeric(column):
+        values = column.dropna().to_numpy(float)
+        moments = Moments.of(values) if len(values) >= MIN_ROWS_TOLD else Moments()
+        return Column(name=name, holds="numbers", moments=moments, missing=len(values) < len(column))
+    codes, levels = levels_of(column)
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+    common = tuple(level for level, count in zip(levels, counts, strict=True) if count >= MIN_ROWS_TOLD)
+    return Column(name=name, holds="text", categories=common, missing=bool((codes < 0).any()))
+
+
+def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
+    """Rows x inputs, before scaling. Columns are found by name, and further ones are ignored."""
+    names = {fold(str(name)): name for name in frame.columns}
+    encoded = np.zeros((len(frame), sum(feature.width for feature in features)), np.float32)
+    start = 0
+    with Problems() as problems:
+        for feature in features:
+            with problems.noting():
+                if fold(feature.name) not in names:
+                    raise UserError(f"There is no column '{feature.name}', which the model was trained with.")
+                _fill(encoded[:, start : start + feature.width], feature, frame[names[fold(feature.name)]])
+            start += feature.width
+    return encoded
+
+
+def numbers_in(column: pd.Series) -> np.ndarray:
+    """As floats, NaN where missing. Raises for text and infinities."""
+    cells = column if is_numeric(column) else as_text(column)
+    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    if (bad := cells.notna().to_numpy() & ~(np.abs(values) <= MAX_MAGNITUDE)).any():
+        raise UserError(
+            f"'{column.name}' should hold numbers, but has '{str(cells[bad].iloc[0])[:40]}' in row "
+            f"{some(column.index[bad])}. Write a plain number, or leave the cell empty."
+        )
+    return values
+
+
+def _fill(block: np.ndarray, feature: Feature, column: pd.Series) -> None:
+    if feature.categories is None:
+        values = numbers_in(column)
+        missing = np.isnan(values)
+        block[:, 0] = np.where(missing, feature.mean, values)
+    else:
+        codes, levels = levels_of(column)
+        missing = codes < 0
+        agreed = np.array([*places(levels, feature.categories), -1])[codes]
+        block[agreed >= 0, agreed[agreed >= 0]] = 1
+    if feature.flags_missing:
+        block[:, -1] = missing

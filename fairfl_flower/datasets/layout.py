@@ -1,0 +1,27 @@
+"""What a source says of each row: its group, patient, site and split."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fairfl_flower.datasets.summaries import Attribute
+
+SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+
+
+class Coded(NamedTuple):
+    # For each row, an index into the names.
+    codes: np.ndarray
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    # The split that the publisher or the user put each row in. TRAIN rows may still be held out.
+    given: np.ndarray
+    # Each `dataset.groups` column, with every row's index into its levels, or -1.
+    attributes: tuple[tuple[Attribute, np.ndarray], ...] = ()
+    patients: Coded | None = None
+    sites: Coded | None = None

@@ -1,0 +1,93 @@
+"""The columns that `dataset.groups`, `patient`, `site` and `split` name, as codes."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from fairfl_flower.config.clients import MAX_SITES
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.columns import find_column, is_numeric, levels_of
+from fairfl_flower.datasets.encoding import numbers_in
+from fairfl_flower.datasets.layout import TEST, TRAIN, VALIDATION, Coded, Layout
+from fairfl_flower.datasets.limits import MAX_LEVELS
+from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.summaries import Attribute
+from fairfl_flower.errors import UserError
+
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), VALIDATION),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+
+def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings) -> Layout:
+    with Problems() as problems:
+        seen = set()
+        for name, edges in settings.group_columns:
+            with problems.noting():
+                column = details[find_column(details, name, "dataset.groups")]
+                if column.name in seen:
+                    raise UserError(f"dataset.groups lists '{name}' twice. Remove one.")
+                seen.add(column.name)
+                layout = replace(layout, attributes=(*layout.attributes, _attribute(column, edges)))
+        if settings.patient:
+            with problems.noting():
+                layout = replace(layout, patients=_complete(details, settings.patient, "dataset.patient"))
+        if settings.site:
+            with problems.noting():
+                layout = replace(layout, sites=_sites(details, settings.site))
+        if settings.split:
+            with problems.noting():
+                layout = replace(layout, given=_splits(details, settings.split))
+    return layout
+
+
+def _attribute(column: pd.Series, edges: list[float]) -> tuple[Attribute, np.ndarray]:
+    name = str(column.name)
+    if edges:
+        values = numbers_in(column)
+        codes = np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right"))
+        texts = [f"{edge:.12g}" for edge in edges]
+        between = (f"{low}<={name}<{high}" for low, high in pairwise(texts))
+        levels = (f"{name}<{texts[0]}", *between, f"{name}>={texts[-1]}")
+    else:
+        codes, levels = levels_of(column)
+    if len(levels) > MAX_LEVELS:
+        remedy = f"Give bins, as in {{{name}: [40, 65]}}" if is_numeric(column) else "Merge some of them"
+        raise UserError(
+            f"dataset.groups: '{name}' has {len(levels):,} values, and the limit is {MAX_LEVELS}. {remedy}."
+        )
+    return Attribute(name=name, levels=levels, missing=bool((codes < 0).any())), codes
+
+
+def _complete(details: pd.DataFrame, name: str, key: str) -> Coded:
+    coded = Coded(*levels_of(details[find_column(details, name, key)]))
+    if (empty := coded.codes < 0).any():
+        raise UserError(
+            f"{key}: '{name}' is empty in row {some(details.index[empty])}. Fill in or remove those rows."
+        )
+    return coded
+
+
+def _sites(details: pd.DataFrame, name: str) -> Coded:
+    sites = _complete(details, name, "dataset.site")
+    if len(sites.names) > MAX_SITES:
+        raise UserError(
+            f"dataset.site: '{name}' names {len(sites.names):,} sites, and the limit is {MAX_SITES:,}."
+        )
+    return sites
+
+
+def _splits(details: pd.DataFrame, name: str) -> np.ndarray:
+    codes, words = _complete(details, name, "dataset.split")
+    splits = np.array([SPLIT_WORDS.get(fold(word), -1) for word in words])[codes]
+    if (unknown := splits < 0).any():
+        raise UserError(
+            f"dataset.split: '{name}' has '{words[codes[unknown][0]]}' in row "
+            f"{some(details.index[unknown])}. Write train, validation or test."
+        )
+    return splits
