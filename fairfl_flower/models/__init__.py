@@ -20,6 +20,7 @@ BUILT_IN = {
     "resnet34": "fairfl_flower.models.resnet:resnet34",
     "resnet18-1d": "fairfl_flower.models.resnet:resnet18_1d",
     "unet": "fairfl_flower.models.unet:unet",
+    "xgboost": "fairfl_flower.models.trees:xgboost",
 }
 
 

@@ -1,0 +1,82 @@
+"""PTB-XL (Wagner et al. 2020): ten-second ECGs, whose statements map to five diagnostic superclasses."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.readers.unpacked import data_folder, file_below
+from fairfl_flower.datasets.readers.wfdb_files import Form, read_records
+from fairfl_flower.datasets.signals import TWELVE_LEADS
+from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.tables import find_column, read_table
+from fairfl_flower.errors import UserError, suggestion
+
+SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
+VALIDATION_FOLD, TEST_FOLD = 9, 10
+LOW_RATE = 100
+COLUMNS = ("patient_id", "age", "sex", "scp_codes", "strat_fold", "filename_lr", "filename_hr")
+
+
+def read(settings: DatasetSettings) -> Source:
+    task = (settings.task or "superclass").upper()
+    if task not in ("SUPERCLASS", *SUPERCLASSES):
+        choices = suggestion(task, ("superclass", *SUPERCLASSES))
+        raise UserError(f"dataset.task: ptb-xl has no task '{settings.task}'. {choices}")
+    path = file_below(data_folder(settings, "ptbxl_database.csv"), "ptbxl_database.csv")
+    table = read_table(path)
+    table = table.rename(columns={find_column(table, name, str(path)): name for name in COLUMNS})
+    found = _superclasses(table["scp_codes"], path)
+    count = found.sum(axis=1)
+    if task == "SUPERCLASS":
+        classes, labels, kept = SUPERCLASSES, found.argmax(axis=1), count == 1
+    else:
+        classes, labels, kept = (f"not {task}", task), found[:, SUPERCLASSES.index(task)], count > 0
+    left_out = {"no diagnostic statement": count == 0, "several superclasses": ~kept & (count > 1)}
+    notes = [
+        f"{rows.sum():,} of {len(table):,} records have {why} and were left out."
+        for why, rows in left_out.items()
+        if rows.any()
+    ]
+    table = table[kept]
+    names = table["filename_lr" if settings.sample_rate <= LOW_RATE else "filename_hr"]
+    if settings.sample_rate > LOW_RATE and not (path.parent / "records500").is_dir():
+        raise UserError(f"dataset.sample_rate: above {LOW_RATE} Hz needs {path.parent / 'records500'}.")
+    headers = [path.parent / f"{name}.hea" for name in names]
+    form = Form.of(settings, headers, TWELVE_LEADS)
+    records = read_records(headers, form)
+    return Source(
+        records.signals,
+        labels[kept].astype(np.int64),
+        classes,
+        test=(table["strat_fold"] == TEST_FOLD).to_numpy(),
+        validation=(table["strat_fold"] == VALIDATION_FOLD).to_numpy(),
+        # The publisher writes 300 for every age over 89.
+        details=table.assign(
+            sex=table["sex"].map({0: "male", 1: "female"}), age=table["age"].replace(300, 90)
+        ),
+        patient="patient_id",
+        preprocessing=form.model_dump(),
+        notes=(*notes, *records.notes),
+    )
+
+
+def _superclasses(codes: pd.Series, path: Path) -> np.ndarray:
+    """Records x SUPERCLASSES: whether any statement, at any likelihood, belongs to it."""
+    legend = path.with_name("scp_statements.csv")
+    statements = read_table(legend)
+    column = statements[find_column(statements, "diagnostic_class", str(legend))]
+    superclass = dict(zip(statements.iloc[:, 0], column, strict=True))
+    found = []
+    for row, text in codes.items():
+        try:
+            names = {superclass[code] for code in ast.literal_eval(text)}
+        except (ValueError, SyntaxError, TypeError, KeyError) as error:
+            raise UserError(
+                f"{path}, row {row}: scp_codes is damaged, or has a statement that {legend.name} lacks. "
+                "Download both again."
+            ) from error
+        found.append([name in names for name in SUPERCLASSES])
+    return np.array(found)

@@ -1,0 +1,67 @@
+"""A user's own WFDB records, listed in a table with their labels."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.cache import decode_each
+from fairfl_flower.datasets.names import some
+from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
+from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
+from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.tables import find_column, labels_of, read_table
+from fairfl_flower.errors import UserError
+
+
+def read(settings: DatasetSettings) -> Source:
+    folder = data_folder(settings, "the records")
+    if not (settings.table and settings.file and settings.label):
+        raise UserError(
+            "wfdb needs dataset.table (a table that lists the records), dataset.file (its column of record "
+            "names) and dataset.label (its column of classes)."
+        )
+    path = folder / settings.table
+    table = read_table(path, key="dataset.table", text=[settings.file, settings.label, settings.patient])
+    file = find_column(table, settings.file, "dataset.file")
+    labels, classes = labels_of(table[find_column(table, settings.label, "dataset.label")], path)
+    headers = _listed_headers(table[file], folder, path)
+    form = Form.of(settings, headers)
+    signals, notes = read_records(headers, form)
+    return Source(signals, labels, classes, details=table, preprocessing=form.model_dump(), notes=notes)
+
+
+def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], np.ndarray]:
+    """One record, or all below a folder, in the form that the run trained on."""
+    folder = path if path.is_dir() else path.parent
+    headers = files_below(path, "*.hea", "INPUT") if path.is_dir() else [header_of(folder, path.name)]
+    form = Form.model_validate(schema.preprocessing)
+    signals: list[np.ndarray] = []
+    decode_each(
+        [str(header) for header in headers],
+        lambda index: decode_record(headers[index], form)["signal"],
+        signals.append,
+    )
+    return [header.relative_to(folder).with_suffix("").as_posix() for header in headers], np.stack(signals)
+
+
+def header_of(folder: Path, record: str) -> Path:
+    """A record may be written with or without the ending of one of its files, and with either slash."""
+    stem = re.sub(r"\.(hea|dat|mat)$", "", record.replace("\\", "/"), flags=re.IGNORECASE)
+    return folder / f"{stem}.hea"
+
+
+def _listed_headers(names: pd.Series, folder: Path, table: Path) -> list[Path]:
+    if names.isna().any():
+        raise UserError(
+            f"{table}: '{names.name}' names no record in row {some(names.index[names.isna()])}. "
+            "Fill in or remove those rows."
+        )
+    headers = names.map(lambda name: header_of(folder, name))
+    if (again := headers.duplicated(keep=False)).any():
+        rows = some(f"{name} in row {row}" for row, name in names[again].items())
+        raise UserError(f"{table} lists a record more than once: {rows}. Keep one row for each.")
+    return list(headers)
