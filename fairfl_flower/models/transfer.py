@@ -65,6 +65,7 @@ def _head_name(model: nn.Module) -> str:
 def _read(path: Path) -> State:
     if not path.is_file():
         raise UserError(f"model.weights: there is no file {path}.")
+    state: object
     try:
         if path.suffix.lower() == ".safetensors":
             state = safetensors.torch.load_file(path)

@@ -30,6 +30,7 @@ def read(settings: DatasetSettings) -> Source:
     table = table.rename(columns={find_column(table, name, str(path)): name for name in COLUMNS})
     found = _superclasses(table["scp_codes"], path)
     count = found.sum(axis=1)
+    classes: tuple[str, ...]
     if task == "SUPERCLASS":
         classes, labels, kept = SUPERCLASSES, found.argmax(axis=1), count == 1
     else:
