@@ -1,8 +1,8 @@
 """The `dataset` keys that signal readers take."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fairfl_flower.config.section import Section
 
@@ -16,6 +16,11 @@ class SignalOptions(Section):
     seconds: PositiveFloat = 10
     # The channels to read, by their names in the headers. Each reader has its default.
     leads: list[str] = Field(default_factory=list)
+
+    @field_validator("leads", mode="before")
+    @classmethod
+    def _one_lead_is_a_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _limit_length(self) -> Self:

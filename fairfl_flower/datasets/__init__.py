@@ -50,8 +50,8 @@ KEYS = {
     "wfdb": (*_SIGNAL, "table", "file", "label"),
     "ptb": (*_SIGNAL, "task"),
     "ptb-xl": (*_SIGNAL, "task"),
-    "fastmri": (*_IMAGE, "task", "table"),
-    "lgg": _IMAGE,
+    "fastmri": ("image_size", "table"),
+    "lgg": ("image_size",),
 }
 
 
