@@ -43,6 +43,7 @@ class DatasetSettings(ImageOptions, SignalOptions):
     @property
     def group_columns(self) -> list[tuple[str, list[float]]]:
         """Each column of `groups`, with its bins' edges if it has any."""
+        entries: list[dict[str, list[float]]]
         entries = [{entry: []} if isinstance(entry, str) else entry for entry in self.groups]
         return [column for entry in entries for column in entry.items()]
 

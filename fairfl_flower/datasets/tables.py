@@ -46,7 +46,7 @@ def read_table(
         else:
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Save it as Parquet.")
-            rows, separator = (_workbook(path), ",") if _is_workbook(path) else _delimited(path)
+            rows, separator = (_workbook(path), ",") if _is_workbook(path) else delimited_rows(path)
             frame = _under_header(rows, path, keep | {fold(name) for name in expect if name})
     except OSError as error:
         raise UserError(f"{key}: cannot read {path}: {error.strerror or error}.") from error
@@ -90,7 +90,8 @@ def _workbook(path: Path) -> Rows:
     return {number: row for sheet in filled.values() for number, row in enumerate(sheet.values.tolist(), 1)}
 
 
-def _delimited(path: Path) -> tuple[Rows, str]:
+def delimited_rows(path: Path) -> tuple[Rows, str]:
+    """The rows of a text file, and the separator between their cells."""
     rows: Rows = {}
     line = 1
     try:
