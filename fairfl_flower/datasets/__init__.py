@@ -20,7 +20,7 @@ BUILT_IN = {
     "usps": "fairfl_flower.datasets.readers.digit_sets:read_usps",
     "mnist-m": "fairfl_flower.datasets.readers.digit_sets:read_mnist_m",
     "synth-digits": "fairfl_flower.datasets.readers.digit_sets:read_synth_digits",
-    "digits": "fairfl_flower.datasets.readers.digit_sets:read_digits",
+    "digits": "fairfl_flower.datasets.readers.digits:read",
     "nih-chest-xray": "fairfl_flower.datasets.readers.nih:read",
     "wfdb": "fairfl_flower.datasets.readers.wfdb_records:read",
     "ptb": "fairfl_flower.datasets.readers.ptb:read",

@@ -11,7 +11,7 @@ SUFFIXES = {".dcm", ".dicom", ".ima"}
 
 
 class Header(NamedTuple):
-    pixels: int
+    size: tuple[int, int]
     frames: int
     colour: bool
 
@@ -28,7 +28,7 @@ def read_header(stream: BinaryIO) -> Header:
     if not all(scan.get(key) for key in ("Rows", "Columns", "PhotometricInterpretation")):
         raise ValueError("it is damaged, or a DICOM file without an image")
     colour = not scan.PhotometricInterpretation.startswith("MONOCHROME")
-    return Header(scan.Rows * scan.Columns, int(scan.get("NumberOfFrames") or 1), colour)
+    return Header((scan.Columns, scan.Rows), int(scan.get("NumberOfFrames") or 1), colour)
 
 
 def render(stream: BinaryIO) -> np.ndarray:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -19,10 +19,19 @@ from fairfl_flower.datasets import dicom
 MAX_PIXELS = 64_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", *dicom.SUFFIXES}
+# Images that are not read. They count as images, so that they are named and not passed over.
+SUFFIXES |= {".gif", ".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm", ".nii"}
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 # A path, or a file's content.
 ImageFile = Path | bytes
+
+
+class Survey(NamedTuple):
+    longer_side: int
+    colour: bool
+    # Of the brightest value in a 16-bit grey PNG or TIFF. 0 for any other image.
+    bits: int
 
 
 def decode_image(file: ImageFile, shape: tuple[int, ...], bit_depth: int = 16) -> np.ndarray:
@@ -33,7 +42,7 @@ def decode_image(file: ImageFile, shape: tuple[int, ...], bit_depth: int = 16) -
     with _stream(file) as stream:
         if dicom.is_dicom(file, stream):
             header = dicom.read_header(stream)
-            _require_one_small_frame(header.pixels, header.frames)
+            _require_one_small_frame(header.size, header.frames)
             return fit(dicom.render(stream), shape)
         with _open(stream) as image:
             # Pillow applies this tag to 8-bit files only.
@@ -45,19 +54,19 @@ def decode_image(file: ImageFile, shape: tuple[int, ...], bit_depth: int = 16) -
             return fit(np.rint(255 * (1 - shades if white_is_zero else shades)).astype(np.uint8), shape)
 
 
-def survey_image(file: ImageFile) -> tuple[bool, int]:
-    """Whether it is stored in colour, and the bits that it uses if it is a 16-bit grey PNG or TIFF, or 0."""
+def survey_image(file: ImageFile) -> Survey:
     with _stream(file) as stream:
         if dicom.is_dicom(file, stream):
             header = dicom.read_header(stream)
-            _require_one_small_frame(header.pixels, header.frames)
-            return header.colour, 0
+            _require_one_small_frame(header.size, header.frames)
+            return Survey(max(header.size), header.colour, 0)
         with _open(stream) as image:
-            if image.mode[0] == "I":
-                return False, max(int(np.asarray(image).max()).bit_length(), 1)
+            bits = max(int(np.asarray(image).max()).bit_length(), 1) if image.mode[0] == "I" else 0
             if image.mode == "P":
-                return bool(np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()), 0
-            return Image.getmodebase(image.mode) != "L", 0
+                colour = bool(np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any())
+            else:
+                colour = Image.getmodebase(image.mode) != "L"
+            return Survey(max(image.size), colour, bits)
 
 
 def fit(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -87,12 +96,12 @@ def _open(stream: BinaryIO) -> Iterator[Image.Image]:
     with image:
         # The further frames of a camera's JPEG are previews and depth maps.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        _require_one_small_frame(image.width * image.height, frames)
+        _require_one_small_frame(image.size, frames)
         yield image
 
 
-def _require_one_small_frame(pixels: int, frames: int) -> None:
-    if pixels > MAX_PIXELS:
+def _require_one_small_frame(size: tuple[int, int], frames: int) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
     if frames > 1:
         raise ValueError(f"it has {frames:,} frames; save the ones to use as one file each")

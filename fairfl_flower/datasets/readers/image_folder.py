@@ -1,0 +1,129 @@
+"""A user's images: in class folders, listed in a table, or in Parquet files."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.image_files import (
+    SPLIT_NAMES,
+    Listing,
+    Parts,
+    data_folder,
+    list_folder,
+    locate,
+    unlisted_note,
+)
+from fairfl_flower.datasets.image_sets import ImageSet
+from fairfl_flower.datasets.labelled_images import LabelledImages
+from fairfl_flower.datasets.names import fold, in_order, places, some
+from fairfl_flower.datasets.parquet_images import is_parquet, labelled_parquet, parquet_files
+from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.tables import as_text, find_column, labels_of, read_table
+from fairfl_flower.errors import UserError
+
+# Without `dataset.file`, the one column that has one of these names.
+FILE_COLUMNS = ("file", "filename", "file_name", "file name", "path", "image")
+
+
+def read(settings: DatasetSettings) -> Source:
+    return _find(settings).source(settings)
+
+
+def _find(settings: DatasetSettings) -> LabelledImages:
+    path = settings.path
+    if path and path.is_file() and is_parquet(path.name) and not settings.table:
+        return labelled_parquet([path], path.parent, settings.file, settings.label)
+    listing = list_folder(data_folder(path, "the images"))
+    if settings.table:
+        return _from_table(listing, listing.root / settings.table.replace("\\", "/"), settings)
+    # Pictures beside Parquet files belong to the data set's description.
+    if (files := parquet_files(listing)) and all(len(parts) == 1 for parts in listing.images):
+        return labelled_parquet(files, listing.root, settings.file, settings.label)
+    if not listing.images:
+        raise UserError(f"dataset.path: there are no images under {listing.root}. Unpack any archives first.")
+    if settings.label or settings.file:
+        raise UserError("dataset.label and dataset.file name columns of a table. Name it in dataset.table.")
+    return _from_class_folders(listing)
+
+
+def _from_class_folders(listing: Listing) -> LabelledImages:
+    files = listing.images
+    depth = int(_has_split_folders(listing))
+    if loose := [parts for parts in files if len(parts) < depth + 2]:
+        raise UserError(
+            f"These images under {listing.root} are in no class folder: {some(map('/'.join, loose))}. "
+            "Move them into one or away, or give the labels in a table and name it in dataset.table."
+        )
+    classes = in_order(parts[depth].strip() for parts in files)
+    folders = [parts[depth + 1] if len(parts) > depth + 2 else None for parts in files]
+    others = len(listing.others)
+    return LabelledImages(
+        ImageSet.of_files(listing.paths(files)),
+        np.array(places((parts[depth] for parts in files), classes)),
+        classes,
+        np.array([SPLIT_NAMES[fold(parts[0])] if depth else "train" for parts in files]),
+        pd.DataFrame({"folder": folders}) if any(folders) else None,
+        (f"Files that are not images are left out: {others:,}.",) if others else (),
+    )
+
+
+def _has_split_folders(listing: Listing) -> bool:
+    """A folder named `train` among others, with no folders in it, is a class."""
+    tops = {parts[0] for parts in listing.images if len(parts) > 1}
+    others = sorted(top for top in tops if fold(top) not in SPLIT_NAMES)
+    if not others:
+        return True
+    for parts in listing.images:
+        if len(parts) > 2 and fold(parts[0]) in SPLIT_NAMES:
+            raise UserError(
+                f"{listing.root} holds the split '{parts[0]}' beside {some(others)}. Move those away, or "
+                "name them train, valid or test."
+            )
+        if len(parts) > 2 and fold(parts[1]) in SPLIT_NAMES:
+            raise UserError(
+                f"{listing.root / parts[0]} holds the split '{parts[1]}'. dataset.path must be the folder "
+                "just above the splits, and the class folders must be inside them."
+            )
+    return False
+
+
+def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> LabelledImages:
+    table = read_table(path, key="dataset.table", text=[settings.file, settings.patient, settings.site])
+    file = find_column(table, settings.file, "dataset.file") if settings.file else _file_column(table, path)
+    label = find_column(table, settings.label or "label", "dataset.label")
+    labels, classes = labels_of(table[label], path)
+    files = locate(as_text(table[file]), listing, path)
+    return LabelledImages(
+        ImageSet.of_files(listing.paths(files)),
+        labels,
+        classes,
+        _splits(table, files, path),
+        table.drop(columns=label),
+        unlisted_note(listing, files),
+    )
+
+
+def _file_column(table: pd.DataFrame, path: Path) -> str:
+    found = [column for column in table.columns if fold(column) in FILE_COLUMNS]
+    if len(found) != 1:
+        raise UserError(
+            f"dataset.file is missing. Name the column of {path} that holds the file names: "
+            f"{some(table.columns, 30)}."
+        )
+    return found[0]
+
+
+def _splits(table: pd.DataFrame, files: list[Parts], path: Path) -> np.ndarray:
+    """From a column named `split`, or else from the folders if every file is in a split's."""
+    if column := next((column for column in table.columns if fold(column) == "split"), None):
+        splits = as_text(table[column]).fillna("").map(fold).map(SPLIT_NAMES)
+        if splits.isna().any():
+            raise UserError(
+                f"{path}: '{column}' is not train, valid or test in row {some(table.index[splits.isna()])}. "
+                "Correct it, or rename the column to have the data split for you."
+            )
+        return splits.to_numpy(str)
+    found = [next(filter(None, (SPLIT_NAMES.get(fold(part)) for part in parts[:-1])), "") for parts in files]
+    return np.array(found if all(found) else ["train"] * len(files))
