@@ -19,6 +19,7 @@ from fairfl_flower.datasets.image_sets import ImageSet
 from fairfl_flower.datasets.labelled_images import LabelledImages
 from fairfl_flower.datasets.names import fold, in_order, places, some
 from fairfl_flower.datasets.parquet_images import is_parquet, labelled_parquet, parquet_files
+from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables import as_text, find_column, labels_of, read_table
 from fairfl_flower.errors import UserError
@@ -90,22 +91,26 @@ def _has_split_folders(listing: Listing) -> bool:
 
 
 def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> LabelledImages:
-    table = read_table(path, key="dataset.table", text=[settings.file, settings.patient, settings.site])
-    file = find_column(table, settings.file, "dataset.file") if settings.file else _file_column(table, path)
-    label = find_column(table, settings.label or "label", "dataset.label")
-    labels, classes = labels_of(table[label], path)
-    files = locate(as_text(table[file]), listing, path)
+    ids = [settings.file, settings.patient, settings.site]
+    table = read_table(path, key="dataset.table", text=ids, expect=[settings.label or "label"])
+    with Problems() as problems:
+        with problems.noting():
+            label = find_column(table, settings.label or "label", "dataset.label")
+            labels, classes = labels_of(table[label], path)
+        files = locate(as_text(table[_file_column(table, settings.file, path)]), listing, path)
     return LabelledImages(
         ImageSet.of_files(listing.paths(files)),
         labels,
         classes,
-        _splits(table, files, path),
+        np.array(["train"] * len(files) if settings.split else _folder_splits(files)),
         table.drop(columns=label),
         unlisted_note(listing, files),
     )
 
 
-def _file_column(table: pd.DataFrame, path: Path) -> str:
+def _file_column(table: pd.DataFrame, name: str | None, path: Path) -> str:
+    if name:
+        return find_column(table, name, "dataset.file")
     found = [column for column in table.columns if fold(column) in FILE_COLUMNS]
     if len(found) != 1:
         raise UserError(
@@ -115,15 +120,7 @@ def _file_column(table: pd.DataFrame, path: Path) -> str:
     return found[0]
 
 
-def _splits(table: pd.DataFrame, files: list[Parts], path: Path) -> np.ndarray:
-    """From a column named `split`, or else from the folders if every file is in a split's."""
-    if column := next((column for column in table.columns if fold(column) == "split"), None):
-        splits = as_text(table[column]).fillna("").map(fold).map(SPLIT_NAMES)
-        if splits.isna().any():
-            raise UserError(
-                f"{path}: '{column}' is not train, valid or test in row {some(table.index[splits.isna()])}. "
-                "Correct it, or rename the column to have the data split for you."
-            )
-        return splits.to_numpy(str)
+def _folder_splits(files: list[Parts]) -> list[str]:
+    """Folders count only if every file is in a split's."""
     found = [next(filter(None, (SPLIT_NAMES.get(fold(part)) for part in parts[:-1])), "") for parts in files]
-    return np.array(found if all(found) else ["train"] * len(files))
+    return found if all(found) else ["train"] * len(files)

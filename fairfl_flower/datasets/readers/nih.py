@@ -11,6 +11,7 @@ from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.image_files import Listing, data_folder, list_folder, locate, unlisted_note
 from fairfl_flower.datasets.image_sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables import as_text, find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
@@ -42,8 +43,10 @@ def read(settings: DatasetSettings) -> Source:
     listing = list_folder(data_folder(settings.path, f"{TABLES[0]} and the images"))
     path = listing.root / settings.table if settings.table else _find_table(listing)
     rows = _read_rows(path)
-    labels, classes = _labels(rows.findings, task, path)
-    files = locate(rows.file, listing, path)
+    with Problems() as problems:
+        with problems.noting():
+            labels, classes = _labels(rows.findings, task, path)
+        files = locate(rows.file, listing, path)
     ages = _years(rows.age)
     notes = [f"Labels: {path.name}, SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()}."]
     if unknown := ages.isna().sum():

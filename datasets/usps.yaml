@@ -1,0 +1,6 @@
+# USPS: 16x16 grey digits from envelopes. See docs/images.md.
+dataset:
+  name: usps
+  path: ../data/usps  # holds usps.bz2 and usps.t.bz2
+model: {name: cnn}
+training: {rounds: 12, batch_size: 32, lr: 0.01}  # small batches, because a site has few images
