@@ -10,6 +10,11 @@ from fairfl_flower.report.summary import Cell, Event, Summary
 WORST_CELLS = 5
 MAX_EVENTS = 15
 ABSENCES = ("missing", "failed", "rejected")
+NOT_PRIVATE = (
+    "The model updates and the counts for each group are not private, nor is what a site says of its data at "
+    "the start, such as class names and column means. They, and the trained model, can reveal something "
+    "about single examples."
+)
 EVENT_TITLES = {
     "floor": "A site's best group fell under its floor",
     "missing": "A site did not reply",
@@ -83,16 +88,9 @@ def privacy_statements(summary: Summary) -> Iterator[str]:
             f"The most that one spent is ε = {epsilon:.3g}, with δ = {delta:g}."
         )
     elif noised:
-        yield (
-            f"Only the group likelihoods had noise added (Laplace, ε = {max(noised):g}). "
-            "The model updates and the counts for each group are not private: "
-            "they, and the trained model, can reveal something about single examples."
-        )
+        yield (f"Only the group likelihoods had noise added (Laplace, ε = {max(noised):g}). " + NOT_PRIVATE)
     else:
-        yield (
-            "No differential privacy was applied. The model updates and the counts for each group are not "
-            "private: they, and the trained model, can reveal something about single examples."
-        )
+        yield f"No differential privacy was applied. {NOT_PRIVATE}"
     yield (
         "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "
         "whoever carries them, but not from the server."

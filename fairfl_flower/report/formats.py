@@ -18,6 +18,11 @@ def percent(rate: float | None, digits: int = 1) -> str:
     return "undefined" if rate is None else f"{100 * rate:.{digits}f}"
 
 
+def signed(difference: float) -> str:
+    """In percentage points."""
+    return f"{100 * difference:+z.1f}"
+
+
 def interval(bounds: Sequence[float] | None, digits: int = 1) -> str:
     return " to ".join(percent(bound, digits) for bound in bounds or ())
 

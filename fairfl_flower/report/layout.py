@@ -66,6 +66,7 @@ svg .line { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin:
 .legend { font-size: .85rem; max-width: none }
 .legend span { display: inline-block; margin-right: 14px; max-width: 100% }
 .legend i { display: inline-block; width: 16px; height: 4px; margin-right: 5px; vertical-align: middle }
+svg.plot { max-width: 720px; min-width: 480px }
 .sensor { margin: 10px 0 }
 .sensor img { display: block; height: 80px; max-width: 100%; object-fit: contain; object-position: left;
   image-rendering: pixelated }
@@ -147,7 +148,7 @@ def _compiled(template: str) -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for each in ("counted", "interval", "listed", "percent", "plain", "share", "size"):
+    for each in ("counted", "interval", "listed", "percent", "plain", "share", "signed", "size"):
         environment.filters[each] = getattr(formats, each)
     environment.filters["heat"] = heat
     return environment.from_string(template)

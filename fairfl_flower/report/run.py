@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fairfl_flower.metrics.fairness import METRICS
+from fairfl_flower.report.formats import HEADINGS
 from fairfl_flower.report.summary import reading
 from fairfl_flower.spreadsheet import read_csv
 from fairfl_flower.storage import load_state
@@ -30,7 +30,7 @@ class RunFiles:
     def validation(self) -> Iterator[Point]:
         with reading(path := self.folder / "history.csv"):
             for row in read_csv(path):
-                for quantity in ("loss", *METRICS):
+                for quantity in ("loss", *HEADINGS):
                     if row[quantity] and math.isfinite(value := float(row[quantity])):
                         yield Point(quantity, row["site"], "", int(row["round"]), value)
 

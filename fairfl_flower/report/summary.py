@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from fairfl_flower.errors import UserError
 from fairfl_flower.storage import RUN_VERSION, require_version
@@ -62,8 +62,8 @@ class Event(BaseModel):
 
 
 class Cost(BaseModel):
-    seconds: float
-    bytes_down: int
+    seconds: PositiveFloat
+    bytes_down: PositiveInt
     bytes_up: int
     sealing_bytes: int
     sealing_seconds: float

@@ -1,0 +1,145 @@
+"""Each run in a process of its own, so that its memory is given back and its death ends no other."""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from importlib import import_module
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from fairfl_flower.api import resume
+from fairfl_flower.clients.compute import pick_device
+from fairfl_flower.comparison.folder import prepare_run
+from fairfl_flower.config import Experiment
+from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.runtime.local_engine import CLIENT_APP, SERVER_APP, usable_cores
+
+# For a run that is told to stop to clear its keys away, before it is killed.
+GRACE_SECONDS = 3
+# What a run imports on first use. Each process would spend seconds on it, and count them as the method's.
+_LATE_IMPORTS = ("torch._dynamo", "sklearn.linear_model", "PIL.Image", "fairfl_flower.report.run_page")
+
+
+def run_all(
+    folder: Path,
+    runs: Mapping[str, Experiment],
+    workers: int | None,
+    *,
+    on_round: Callable[[str, int], None],
+    on_failure: Callable[[str, str], None],
+) -> None:
+    if not runs:
+        return
+    at_once, fork = _parallelism(runs.values(), workers)
+    context: Any = multiprocessing.get_context("fork" if fork else "spawn")
+    if fork:
+        _import_everything()
+    waiting = deque(runs)
+    going: dict[Any, tuple[str, BaseProcess]] = {}
+    try:
+        while waiting or going:
+            if waiting and len(going) < at_once:
+                run = waiting.popleft()
+                try:
+                    prepare_run(folder / run, runs[run])
+                except UserError as error:
+                    on_failure(run, str(error))
+                    continue
+                receiver, sender = context.Pipe(duplex=False)
+                going[receiver] = run, context.Process(target=_work, args=(str(folder / run), sender))
+                going[receiver][1].start()
+                sender.close()
+                continue
+            for receiver in wait(list(going)):
+                run, process = going[receiver]
+                news = _news(receiver, process)
+                if "round" in news:
+                    on_round(run, news["round"])
+                    continue
+                _stop([process], patience=GRACE_SECONDS)
+                del going[receiver]
+                receiver.close()
+                if news["error"]:
+                    on_failure(run, news["error"])
+    finally:
+        _stop([process for _, process in going.values()])
+
+
+def _parallelism(experiments: Collection[Experiment], workers: int | None) -> tuple[int, bool]:
+    """How many runs go at once, and whether they can be forked."""
+    if any(pick_device(each.runtime).type == "cuda" for each in experiments):
+        return 1, False
+    threads = max(each.runtime.threads for each in experiments)
+    # Neither CUDA nor OpenMP's threads survive a fork.
+    return workers or max(usable_cores() // threads, 1), sys.platform == "linux" and threads == 1
+
+
+def _import_everything() -> None:
+    resolve_name(SERVER_APP), resolve_name(CLIENT_APP)
+    for module in _LATE_IMPORTS:
+        import_module(module)
+
+
+def _news(receiver: Connection, process: BaseProcess) -> dict[str, Any]:
+    """A finished `round`, or at the end an `error`, which is None if all went well."""
+    try:
+        return json.loads(receiver.recv_bytes())
+    except (EOFError, OSError):
+        process.join(GRACE_SECONDS)
+        return {
+            "error": f"Its process died (exit status {process.exitcode}), perhaps for lack of memory. "
+            "Lower runtime.workers."
+        }
+
+
+def _stop(processes: Collection[BaseProcess], patience: float = 0) -> None:
+    """Gives them `patience` seconds to end, then asks, then kills. A second Ctrl-C kills at once."""
+    started = [process for process in processes if process.pid]
+    try:
+        for process in started:
+            process.join(patience)
+            process.terminate()
+        deadline = time.monotonic() + GRACE_SECONDS
+        for process in started:
+            process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for process in started:
+            process.kill()
+            process.join()
+
+
+def _work(folder: str, sender: Connection) -> None:
+    def tell(**news: Any) -> None:
+        sender.send_bytes(json.dumps(news).encode())
+
+    # Ctrl-C reaches every process in the terminal. The parent alone acts on it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        resume(folder, on_round=lambda finished, _: tell(round=finished))
+    except Exception as error:
+        if os.environ.get("FAIRFL_DEBUG"):
+            traceback.print_exc()
+        known = isinstance(error, UserError | RunFailed)
+        tell(error=str(error) if known else f"{type(error).__name__}: {error}")
+    else:
+        tell(error=None)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(GRACE_SECONDS)
+        os._exit(1)

@@ -1,0 +1,146 @@
+"""A comparison's figures, worked out from its runs' summaries."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from fairfl_flower.metrics.paired import Estimate, estimate, paired_difference, verdict
+from fairfl_flower.report.formats import counted, listed
+from fairfl_flower.report.manifest import Entry, Manifest
+from fairfl_flower.report.summary import SMALL_GROUP, Summary, read_summary
+
+# All but the first are means over the sites, each site counting once.
+RATES = {
+    "worst_site_wtpr": "Worst site's WTPR",
+    "wtpr": "Mean WTPR",
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "btpr": "BTPR",
+    "tprd": "TPRD",
+    "tprsd": "TPRSD",
+}
+LOWER_IS_BETTER = ("tprd", "tprsd")
+COSTS = ("seconds", "bytes_down", "bytes_up", "sealing_share_of_bytes", "sealing_share_of_seconds")
+COLUMNS = (
+    *("strategy", "site", "metric", "seeds", "mean", "ci_low", "ci_high"),
+    *("paired_seeds", "difference", "difference_ci_low", "difference_ci_high", "verdict"),
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One metric of one method, and how it differs from the baseline's."""
+
+    value: Estimate | None
+    difference: Estimate | None
+    verdict: str | None
+
+
+@dataclass
+class Row:
+    entry: Entry
+    completed: list[int] = field(default_factory=list)
+    # (Site, or None for all of them; metric) -> seed -> value.
+    values: dict[tuple[str | None, str], dict[int, float]] = field(default_factory=dict)
+    baseline: "Row | None" = None
+
+    def result(self, metric: str, site: str | None = None) -> Result:
+        values = self.values.get((site, metric), {})
+        value, difference = estimate(values.values()), None
+        if value and value.interval:
+            low, high = value.interval
+            value = replace(value, interval=(max(low, 0), min(high, 1) if metric in RATES else high))
+        if self.baseline and metric in RATES:
+            difference = paired_difference(values, self.baseline.values.get((site, metric), {}))
+        return Result(value, difference, verdict(difference, higher_is_better=metric not in LOWER_IS_BETTER))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    manifest: Manifest
+    # The varied values in words, "" if there are none -> the methods.
+    tables: dict[str, list[Row]]
+    # Run -> what happened.
+    not_completed: dict[str, str]
+    caveats: list[str]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.manifest.entries[0].varied, *COLUMNS]
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """The rows of comparison.csv: each method over all sites, then by site."""
+        for row in (row for rows in self.tables.values() for row in rows):
+            overall = [(None, metric) for metric in (*RATES, *COSTS)]
+            for site, metric in [*overall, *(key for key in row.values if key[0] is not None)]:
+                result = row.result(metric, site)
+                numbers = (*_cells(result.value), *_cells(result.difference))
+                cells = (row.entry.strategy, site, metric, *numbers, result.verdict)
+                yield dict(zip(self.columns, (*row.entry.varied.values(), *cells), strict=True))
+
+
+def read_comparison(folder: Path) -> Comparison:
+    manifest = Manifest.read(folder)
+    tables: dict[str, list[Row]] = {}
+    not_completed, partly_tested, thin, notes = {}, [], 0, {}
+    for entry in manifest.entries:
+        title = ", ".join(f"{key} = {value}" for key, value in entry.varied.items())
+        tables.setdefault(title, []).append(row := Row(entry))
+        for seed in manifest.seeds:
+            run = entry.run(seed)
+            summary = read_summary(folder / run) if (folder / run / "summary.json").exists() else None
+            if not summary or summary.status != "completed":
+                not_completed[run] = (summary and summary.error) or manifest.errors.get(run, "Not finished.")
+                continue
+            row.completed.append(seed)
+            for site, metric, value in _measures(summary):
+                row.values.setdefault((site, metric), {})[seed] = value
+            sites = summary.sites.values()
+            partly_tested += [run] * any(site.accuracy is None for site in sites)
+            thin += any(
+                site.groups[site.worst_group].small for site in sites if site.worst_group in site.groups
+            )
+            notes |= dict.fromkeys(summary.notes)
+    for rows in tables.values():
+        baseline = next((row for row in rows if row.entry.is_baseline), None)
+        for row in rows:
+            row.baseline = None if row is baseline else baseline
+    return Comparison(
+        manifest, tables, not_completed, [*_caveats(manifest, partly_tested, thin), *list(notes)[:10]]
+    )
+
+
+def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
+    for metric in list(RATES)[1:]:
+        rates = {
+            name: rate for name, site in summary.sites.items() if (rate := getattr(site, metric)) is not None
+        }
+        yield from ((site, metric, rate) for site, rate in rates.items())
+        if rates:
+            yield None, metric, fmean(rates.values())
+        if rates and metric == "wtpr":
+            yield None, "worst_site_wtpr", min(rates.values())
+    cost = summary.cost
+    shares = cost.sealing_bytes / (cost.bytes_down + cost.bytes_up), cost.sealing_seconds / cost.seconds
+    for metric, value in zip(COSTS, (cost.seconds, cost.bytes_down, cost.bytes_up, *shares), strict=True):
+        yield None, metric, value
+
+
+def _caveats(manifest: Manifest, partly_tested: list[str], thin: int) -> Iterator[str]:
+    if not any(entry.is_baseline for entry in manifest.entries):
+        yield "fedavg is not among the methods, so there are no differences and no verdicts."
+    if len(manifest.seeds) == 1:
+        yield "With one seed there are no intervals and no verdicts: any difference may be chance."
+    if partly_tested:
+        yield f"A site without test results is left out of the figures of {listed(partly_tested)}."
+    if thin:
+        yield (
+            f"In {counted(thin, 'run')}, a site's worst group has under {SMALL_GROUP} test examples, "
+            "so its WTPR is rough."
+        )
+
+
+def _cells(figure: Estimate | None) -> tuple[float | None, ...]:
+    return (figure.seeds, figure.mean, *(figure.interval or (None, None))) if figure else (None,) * 4
