@@ -1,6 +1,8 @@
 """Helpers that the tests share."""
 
+import gzip
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -54,3 +56,15 @@ def fairfl(*arguments, cwd=ROOT):
 
 def as_flags(settings):
     return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+def write_idx_folder(folder):
+    """A small random data set in MNIST's layout."""
+    folder.mkdir(parents=True)
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 200), ("t10k", 100)):
+        images = struct.pack(">4I", 0x803, count, 12, 12) + rng.bytes(count * 144)
+        labels = struct.pack(">2I", 0x801, count) + bytes(range(10)) * (count // 10)
+        (folder / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+        (folder / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
+    return folder

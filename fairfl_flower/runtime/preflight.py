@@ -80,6 +80,11 @@ def preflight(experiment: Experiment) -> Findings:
         for split in SPLITS
     }
     warnings = [*gather_notes(descriptions), *_thin_groups(counts)]
+    skew = experiment.clients.partition
+    if skew.kind == "alpha" and (unowned := len(schema.classes) - len(sites) * skew.classes_per_site) > 0:
+        warnings.append(
+            f"clients.partition: {unowned} classes have no owner, so they are dealt evenly to all sites."
+        )
     if experiment.privacy.likelihood_epsilon is not None and not method.releases_likelihoods:
         warnings.append(
             f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."

@@ -61,7 +61,10 @@ def run_on_ray(folder: RunFolder) -> None:
             finally:
                 follower.kill()
         # `flwr run --stream` exits 0 even when the ServerApp raised.
-        (run,) = _flwr(environment, "ls", "--run-id", run_id)["runs"]
+        while not (run := _flwr(environment, "ls", "--run-id", run_id)["runs"][0])["status"].startswith(
+            "finished"
+        ):
+            time.sleep(1)
     if run["status"] != "finished:completed" or not folder.completed:
         reason = (folder.summary or {}).get("error") or run.get("status-details") or run["status"]
         raise RunFailed(f"{reason}\nFlower's log is {log_file}.")
@@ -147,8 +150,8 @@ def _follow_rounds(folder: RunFolder, follower: subprocess.Popen[bytes]) -> None
     while follower.poll() is None:
         time.sleep(0.2)
         for journal in folder.journals(first=finished + 1):
-            finished = journal["round"]
-            announce(min(finished, planned), planned)
+            if (finished := journal["round"]) <= planned:
+                announce(finished, planned)
 
 
 def _flwr(environment: dict[str, str], *arguments: str) -> Tree:

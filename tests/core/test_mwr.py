@@ -1,0 +1,237 @@
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from flwr.client import NumPyClient
+from flwr.serverapp.strategy import Strategy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from torch import nn
+
+from fairfl_flower.clients import likelihoods
+from fairfl_flower.clients.site import SiteClient
+from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.privacy import laplace
+from fairfl_flower.spreadsheet import read_csv
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.floor import best_group_floor, paper_threshold
+from fairfl_flower.strategies.mwr import MWR, MWRSite
+from tests.support import assert_same_weights
+
+
+def counts(n, correct, loss=None):
+    return GroupCounts(np.array(n), np.array(correct), np.array(loss or [0.0] * len(n)))
+
+
+class Sized:
+    def __init__(self, sizes):
+        self.group_sizes = np.array(sizes)
+
+    def __len__(self):
+        return int(self.group_sizes.sum())
+
+
+def site(sizes, p, memory=None, round=1, validation=None, model=None, **settings):
+    local = MWRSite(
+        site="a",
+        round=round,
+        experiment=Experiment(),
+        settings=MWR.Settings(**settings),
+        instruction={"p": np.array(p)},
+        memory={} if memory is None else memory,
+        model=model,
+        device=torch.device("cpu"),
+        train=Sized(sizes),
+        validation=None,
+    )
+    local.start(validation or counts(sizes, sizes))
+    return local
+
+
+def test_methods_and_sites_are_flowers_own_types():
+    assert issubclass(MWR, Strategy)
+    assert issubclass(SiteClient, NumPyClient)
+
+
+# Step 1: likelihoods.
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, 40), min_size=2, max_size=5).filter(any), st.floats(0, 20))
+def test_mean_likelihoods_are_the_group_frequencies(sizes, separation):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    features = np.random.default_rng(0).normal(size=(len(groups), 4)) + separation * groups[:, None]
+    found = likelihoods.mean_likelihoods(features, groups, len(sizes))
+    assert np.abs(found - np.array(sizes) / sum(sizes)).sum() <= likelihoods.TOLERANCE
+    assert (found[np.array(sizes) == 0] == 0).all()
+
+
+def test_the_noise_is_laplace_and_ignores_every_seed():
+    assert stats.kstest(laplace.laplace_noise(0.3, 20_000), stats.laplace(scale=0.3).cdf).pvalue > 1e-6
+
+
+def test_a_release_is_clipped_and_renormalised(monkeypatch):
+    monkeypatch.setattr(laplace, "laplace_noise", lambda scale, size: scale * np.array([1, -1, 0.5]))
+    released = laplace.release_distribution(np.array([0.4, 0.1, 0.5]), sensitivity=0.1, epsilon=0.5)
+    assert released == pytest.approx([0.5, 0, 0.5])
+
+
+def test_each_site_adds_noise_of_scale_two_over_n_epsilon(quick_run, monkeypatch):
+    scales, draw = [], laplace.laplace_noise
+    monkeypatch.setattr(
+        laplace, "laplace_noise", lambda scale, size: scales.append(scale) or draw(scale, size)
+    )
+    first, second = (quick_run({"privacy.likelihood_epsilon": 0.8, "training.rounds": 1}) for _ in range(2))
+    sizes = [each["training_examples"] for each in first["sites"].values()]
+    assert scales[:3] == pytest.approx([(2 / n + 2e-7) / 0.8 for n in sizes], rel=1e-9)
+    assert first["outcome"]["group_likelihood"] != second["outcome"]["group_likelihood"]
+    assert first["privacy"]["site-0"] == {"epsilon": None, "delta": None, "likelihood_epsilon": 0.8}
+
+
+def test_epsilon_zero_reveals_nothing(quick_run):
+    summary = quick_run({"privacy.likelihood_epsilon": 0, "training.rounds": 1})
+    assert list(summary["outcome"]["group_likelihood"].values()) == pytest.approx([0.1] * 10)
+
+
+# Step 2: the mixture.
+
+
+def test_the_mixture_weighs_sites_equally_and_has_a_floor():
+    answers = {"a": {"likelihoods": np.array([0.9, 0.1, 0])}, "b": {"likelihoods": np.array([0.3, 0.7, 0])}}
+    method = MWR(MWR.Settings(), SimpleNamespace(sizes={"a": 10, "b": 1000}))
+    method.prepare(SimpleNamespace(ask=lambda topic: answers))
+    assert method.p == pytest.approx([0.6, 0.4, 0.001])
+
+
+# Steps 3 and 4: the loss and the update.
+
+
+def test_the_step_follows_the_gradient_of_weighted_loss_plus_l1():
+    torch.manual_seed(0)
+    model, inputs, labels = nn.Linear(3, 2), torch.randn(4, 3), torch.tensor([0, 1, 1, 0])
+    local = site([3, 1], [0.5, 0.5], {"log_lambda": np.log([0.25, 1.25])}, model=model, l1=0.1)
+    losses = nn.functional.cross_entropy(model(inputs), labels, reduction="none")
+    objective = (torch.tensor([0.5, 2.5, 2.5, 0.5]) * losses).sum() / 4
+    objective += 0.1 * sum(parameter.abs().sum() for parameter in model.parameters())
+    expected = model.weight.detach() - torch.autograd.grad(objective, model.weight)[0]
+
+    local.loss(Batch(inputs, labels, labels)).backward()
+    local.step(torch.optim.SGD(model.parameters(), lr=1))
+    torch.testing.assert_close(model.weight.detach(), expected)
+    # Lambda moved by the unweighted losses.
+    gap = (losses[labels == 1].mean() - losses[labels == 0].mean()).item()
+    assert local.weights[1] / local.weights[0] == pytest.approx(5 * math.exp(0.003 * gap))
+
+
+def test_update_worked_example():
+    local = site([3, 1, 0], [0.5, 0.3, 0.2], eta=0.5)
+    local.update_lambda(counts([2, 1, 0], [0, 0, 0], [2.0, 3.0, 0]))
+    # exp(0.5 * 1) = 1.6487 and exp(0.5 * 3) = 4.4817, over their mean of 0.75 * 1.6487 + 0.25 * 4.4817.
+    assert local.weights[:2] == pytest.approx([0.6995, 1.9015], abs=1e-4)
+    # The rare group is absent from the next batch, and its loss of 3 stands in.
+    local.update_lambda(counts([2, 0, 0], [0, 0, 0], [2.0, 0, 0]))
+    assert local.weights[1] / local.weights[0] == pytest.approx(math.e**2)
+
+
+@given(st.lists(st.lists(st.floats(0, 1e4), min_size=3, max_size=3), max_size=8))
+def test_weights_stay_finite_capped_and_average_one(batches):
+    local = site([97, 2, 1], [0.2, 0.3, 0.5], eta=1)
+    for losses in batches:
+        local.update_lambda(counts([1, 1, 1], [0, 0, 0], losses))
+    assert np.isfinite(local.weights).all()
+    assert local.weights.max() <= 20 + 1e-9
+    if local.weights.max() < 20 - 1e-6:
+        assert local.weights @ local.shares == pytest.approx(1)
+
+
+def test_weights_carry_over_rounds_and_rise_for_rare_groups(quick_run):
+    traces = read_csv(quick_run({"training.rounds": 6})["folder"] / "traces.csv")
+    rare = [float(row["value"]) for row in traces if (row["site"], row["group"]) == ("site-0", "8")]
+    assert len(rare) == 6
+    assert rare == sorted(rare)
+    assert rare[-1] > 1.1
+
+
+# Step 5: FedAvg.
+
+
+def test_fedavg_worked_example():
+    models = [
+        {"w": np.array(w, np.float32), "steps": np.array(k)}
+        for w, k in [([0.8, 2.2], 1), ([1.1, 1.7], 2), ([0.6, 2], 4)]
+    ]
+    mean = weighted_mean(models, [10, 30, 60])
+    assert mean["w"] == pytest.approx([0.77, 1.93])
+    assert (mean["w"].dtype, mean["steps"].dtype, mean["steps"].shape, mean["steps"]) == (
+        np.float32,
+        np.int64,
+        (),
+        3,
+    )
+
+
+def test_without_eta_and_l1_mwr_is_fedavg(quick_run):
+    fedavg = quick_run({"strategy.name": "fedavg"})
+    assert_same_weights(quick_run({"strategy.eta": 0, "strategy.l1": 0}), fedavg, atol=1e-6)
+    for other in ({"strategy.eta": 0}, {"strategy.l1": 0}):
+        with pytest.raises(AssertionError):
+            assert_same_weights(quick_run(other), fedavg, atol=1e-6)
+
+
+# Step 6: the floor.
+
+
+def test_equation_five_matches_the_papers_table():
+    # Table 1, CIFAR-10, first site: WTPR 68, BTPR 93, threshold 92.5 at eta 0.02.
+    assert paper_threshold(counts([100, 100], [68, 93]), eta=0.02) == pytest.approx(0.925)
+
+
+def test_under_the_floor_lambda_goes_a_quarter_of_the_way_back():
+    memory = {"log_lambda": np.log([0.1, 0.9]), "record": (970, 1000)}
+    local = site([1, 1], [0.5, 0.5], memory, round=5, validation=counts([1000, 1000], [900, 700]))
+    assert local.breach == pytest.approx({"btpr": 0.9, "floor": 0.94})
+    assert local.weights[1] / local.weights[0] == pytest.approx(9**0.75)
+
+
+@pytest.mark.parametrize(("round", "best"), [(4, 900), (5, 950)], ids=["in the warm-up", "above the floor"])
+def test_otherwise_lambda_stays(round, best):
+    memory = {"log_lambda": np.log([0.1, 0.9]), "record": (970, 1000)}
+    local = site([1, 1], [0.5, 0.5], memory, round=round, validation=counts([1000, 1000], [best, 700]))
+    assert local.breach is None
+    assert local.weights[1] / local.weights[0] == pytest.approx(9)
+
+
+@pytest.mark.parametrize("n", [5, 20, 120])
+def test_sampling_noise_seldom_trips_the_floor(n):
+    rng, trips = np.random.default_rng(0), []
+    for _ in range(50):
+        memory = {}
+        for _ in range(8):
+            draw = counts([n] * 3, rng.binomial(n, [0.9, 0.8, 0.6]))
+            trips.append(best_group_floor(memory, draw, eta=0.003, max_drop=0.03) is not None)
+    assert np.mean(trips) < 0.02
+
+
+class Spoiled(MWR):
+    """In round 6 it shifts every prediction to the next class."""
+
+    def aggregate(self, round, updates):
+        model = super().aggregate(round, updates)
+        if round.number == 6:
+            last = list(model)[-2:]
+            model |= {name: np.roll(model[name], 1, axis=0) for name in last}
+        return model
+
+
+def test_a_real_fall_trips_the_floor_and_is_recorded(quick_run):
+    settings = {"training.rounds": 7, "training.lr": 0.1, "training.batch_size": 32}
+    assert quick_run(settings)["events"] == []
+    events = quick_run(settings | {"strategy.name": f"{__name__}:Spoiled"})["events"]
+    assert [(event["round"], event["site"], event["kind"]) for event in events] == [
+        (7, f"site-{k}", "floor") for k in range(3)
+    ]
