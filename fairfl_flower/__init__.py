@@ -12,13 +12,34 @@ from fairfl_flower.offline import switch_off_telemetry
 if TYPE_CHECKING:
     from fairfl_flower.api import check, resume, run, write_report
     from fairfl_flower.clients.local import Local
+    from fairfl_flower.comparison import compare
+    from fairfl_flower.inference.export import export
+    from fairfl_flower.inference.prediction import predict
     from fairfl_flower.strategies.base import Method
 
-__all__ = ["Local", "Method", "RunFailed", "UserError", "check", "resume", "run", "write_report"]
+__all__ = [
+    "Local",
+    "Method",
+    "RunFailed",
+    "UserError",
+    "check",
+    "compare",
+    "export",
+    "predict",
+    "resume",
+    "run",
+    "write_report",
+]
 
 switch_off_telemetry()
 
-_MODULES = {"Local": "clients.local", "Method": "strategies.base"}
+_MODULES = {
+    "Local": "clients.local",
+    "Method": "strategies.base",
+    "compare": "comparison",
+    "export": "inference.export",
+    "predict": "inference.prediction",
+}
 
 
 def __getattr__(name: str) -> Any:

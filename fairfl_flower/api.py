@@ -52,6 +52,7 @@ def resume(
         run_folder.load_checkpoint()
         # An earlier failure's, which must not pass for this attempt's.
         (run_folder.path / "summary.json").unlink(missing_ok=True)
+        run_folder.error_file.unlink(missing_ok=True)
     return _execute(run_folder, engine, on_round)
 
 

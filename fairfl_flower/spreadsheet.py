@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,15 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
     write_atomically(path, text.getvalue())
 
 
-def read_csv(path: Path) -> list[dict[str, str]]:
+def iter_csv(path: Path) -> Iterator[dict[str, str]]:
     """The rows of a file from `write_csv`, as text."""
     with path.open(newline="", encoding="utf-8-sig") as file:
-        return [
-            {column.removeprefix("'"): cell.removeprefix("'") for column, cell in row.items()}
-            for row in csv.DictReader(file, restval="")
-        ]
+        for row in csv.DictReader(file, restval=""):
+            yield {column.removeprefix("'"): cell.removeprefix("'") for column, cell in row.items()}
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    return list(iter_csv(path))
 
 
 def _escape(value: Any) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from fairfl_flower.cli import runs
+from fairfl_flower.cli import compare, models, runs
 from fairfl_flower.cli.output import stderr
 from fairfl_flower.errors import RunFailed, UserError
 
@@ -18,7 +18,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (runs.run, runs.resume, runs.check, runs.report):
+for command in (
+    runs.run,
+    runs.resume,
+    compare.compare,
+    runs.check,
+    runs.report,
+    models.predict,
+    models.export,
+):
     app.command()(command)
 
 

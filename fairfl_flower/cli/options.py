@@ -15,6 +15,7 @@ Assignments = Annotated[
 ]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="A run folder.")]
 Engine = Annotated[str, typer.Option(metavar="local|ray", help="In-process, or Flower's Ray simulation.")]
+TensorBoard = Annotated[Path | None, typer.Option(metavar="DIR", help="Also write TensorBoard logs there.")]
 
 
 def files_and_settings(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -49,6 +50,16 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     finally:
         if bar.task_ids:
             bar.stop()
+
+
+def tensorboard_logger(logdir: Path | None) -> Callable[[Path], None]:
+    """Checks now, before any training, that it can log. Gives a function of the finished folder."""
+    if logdir is None:
+        return lambda folder: None
+    from fairfl_flower.report.tensorboard import log_to_tensorboard, require_tensorboard
+
+    require_tensorboard(logdir)
+    return lambda folder: stdout.print(f"TensorBoard logs: {log_to_tensorboard(folder, logdir)}")
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -7,7 +7,7 @@ import typer
 
 import fairfl_flower as fairfl
 from fairfl_flower.cli import output
-from fairfl_flower.cli.options import Assignments, Engine, Files, RunDir, files_and_settings
+from fairfl_flower.cli.options import Assignments, Engine, Files, RunDir, TensorBoard, files_and_settings
 
 
 def run(
@@ -17,12 +17,15 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="The run folder. [default: a new one in runs/]")
     ] = None,
     engine: Engine = "local",
+    tensorboard: TensorBoard = None,
 ) -> None:
     """Train, then show how each site's groups are served."""
     files, settings = files_and_settings(files, assignments)
+    log = output.tensorboard_logger(tensorboard)
     with output.progress_bar("Rounds") as advance:
         summary = fairfl.run(*files, settings=settings, out=out, engine=engine, on_round=advance)  # type: ignore[arg-type]
     output.print_results(summary)
+    log(summary["folder"])
 
 
 def resume(folder: RunDir, engine: Engine = "local") -> None:
@@ -38,6 +41,8 @@ def check(files: Files = None, assignments: Assignments = None) -> None:
     output.print_findings(fairfl.check(*files, settings=settings))
 
 
-def report(folder: RunDir) -> None:
-    """Write a run's report.html again."""
+def report(folder: RunDir, tensorboard: TensorBoard = None) -> None:
+    """Write a run's or a comparison's report.html again."""
+    log = output.tensorboard_logger(tensorboard)
     output.stdout.print(f"Report: {fairfl.write_report(folder)}")
+    log(folder)

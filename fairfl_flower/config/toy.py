@@ -24,7 +24,7 @@ def toy_layer(given: Experiment) -> Layer:
             },
             "clients": {"devices": {} if "devices" in given.clients.model_fields_set else noisy},
             "model": {"name": "mlp"},
-            "training": {"rounds": 20, "local_epochs": 2, "batch_size": 16},
-            "strategy": {"name": "mwr", "eta": 0.02},
+            "training": {"rounds": 20, "local_epochs": 2, "batch_size": 16, "lr": 0.03},
+            "strategy": {"name": "mwr", "eta": 0.05},
         },
     )

@@ -10,6 +10,8 @@ from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.trees import Tree
 
 METRICS = ("accuracy", "wtpr", "btpr", "tprd", "tprsd")
+# With fewer examples, a TPR's 95% interval can be wider than a third of the scale.
+SMALL_GROUP = 30
 
 
 def site_metrics(counts: GroupCounts) -> dict[str, float | None]:

@@ -19,8 +19,8 @@ def wilson(successes: ArrayLike, n: ArrayLike, confidence: float = 0.95) -> tupl
 def least_fall(before: tuple[int, int], after: tuple[int, int]) -> float:
     """The smallest fall between two (successes, n) rates that the data support.
 
-    Newcombe's one-sided 95% lower bound on the difference.
+    The lower end of Newcombe's 95% interval for the difference.
     """
     rate_before, rate_after = before[0] / before[1], after[0] / after[1]
-    low_before, high_after = wilson(*before, confidence=0.9)[0], wilson(*after, confidence=0.9)[1]
+    low_before, high_after = wilson(*before)[0], wilson(*after)[1]
     return float(rate_before - rate_after - np.hypot(rate_before - low_before, high_after - rate_after))

@@ -10,10 +10,12 @@ from fairfl_flower.clients.adversaries import poison
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description, Schema, agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
+from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.models import build_model, get_weights, trainable_names
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
@@ -21,9 +23,6 @@ from fairfl_flower.strategies import method_and_settings
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.federation import Federation
 from fairfl_flower.trees import Weights
-
-# With fewer test examples, a TPR's 95% interval can be wider than a third of the scale.
-SMALL_GROUP = 30
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,10 @@ def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
     """What the sites say about their data. A note that not all of them make names those that do."""
     makers: dict[str, list[str]] = {}
     for site, description in descriptions.items():
-        for note in getattr(description, "notes", ()):
+        for note in description.notes:
             makers.setdefault(note, []).append(site)
     return [
-        note if len(sites) == len(descriptions) else f"{_some(sites)}: {note}"
+        note if len(sites) == len(descriptions) else f"{some(sites)}: {note}"
         for note, sites in makers.items()
     ]
 
@@ -104,11 +103,11 @@ def _unknown_sites(experiment: Experiment, sites: Mapping[str, SiteData]) -> Ite
     for key in ("devices", "adversaries"):
         for site in getattr(experiment.clients, key):
             if site not in sites:
-                yield f"clients.{key}: there is no site '{site}'. The sites are {_some(list(sites))}."
+                yield f"clients.{key}: there is no site '{site}'. The sites are {some(sites)}."
 
 
 def _starting_model(experiment: Experiment, schema: Schema) -> nn.Module:
-    return build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
+    return build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed, starting=True)
 
 
 def _try_model(experiment: Experiment, sample: Examples) -> None:
@@ -157,8 +156,4 @@ def _thin_groups(counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:
             if applies(n)
         ]
         if cells:
-            yield f"{text} {_some(cells)}."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            yield f"{text} {some(cells)}."

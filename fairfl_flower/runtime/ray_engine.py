@@ -65,9 +65,10 @@ def run_on_ray(folder: RunFolder) -> None:
             "finished"
         ):
             time.sleep(1)
+    if folder.error_file.exists():
+        raise RunFailed(folder.error_file.read_text(encoding="utf-8").partition("\n\nTraceback")[0])
     if run["status"] != "finished:completed" or not folder.completed:
-        reason = (folder.summary or {}).get("error") or run.get("status-details") or run["status"]
-        raise RunFailed(f"{reason}\nFlower's log is {log_file}.")
+        raise RunFailed(f"{run.get('status-details') or run['status']}\nFlower's log is {log_file}.")
 
 
 @contextmanager

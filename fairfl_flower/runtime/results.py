@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import compress
 from operator import add
 from typing import Any
 from urllib.parse import quote
@@ -63,12 +64,20 @@ def write_results(
     write_atomically(folder.path / "summary.json", json.dumps(_plain(summary), indent=1, allow_nan=False))
 
 
+def site_model_file(site: str) -> str:
+    return f"site-models/{quote(site, safe='')}.safetensors"
+
+
 def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:
     experiment, federation = folder.experiment, standing.strategy.federation
     groups, classes = federation.schema.groups, len(federation.schema.classes)
     test, scores = standing.strategy.round.test, standing.strategy.round.scores
     untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
     epsilon = experiment.privacy.likelihood_epsilon if standing.strategy.releases_likelihoods else None
+    held = {site: np.zeros(len(groups), bool) for site in federation.sites}
+    for journal in folder.journals():
+        for site, counts in journal["validation"].items():
+            held[site] |= np.array(counts["n"]) > 0
     # Copies of one test set are not more examples, so they are never pooled.
     overall = None
     if test and not standing.shared_test_set:
@@ -87,6 +96,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "sites": {
             site: {
                 "training_examples": size,
+                "groups_held": list(compress(groups, held[site])),
                 **site_summary(test.get(site, untested), scores.get(site), groups, classes),
             }
             for site, size in federation.sizes.items()
@@ -106,7 +116,7 @@ def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None
     models = {"model.safetensors": standing.model}
     for site in standing.strategy.federation.sites if personal else ():
         if (own := standing.strategy.model_for(site, standing.model)) is not standing.model:
-            models[f"site-models/{quote(site, safe='')}.safetensors"] = own
+            models[site_model_file(site)] = own
     for name, model in models.items():
         contiguous = {key: np.asarray(array, order="C") for key, array in model.items()}
         write_atomically(folder.path / name, safetensors.numpy.save(contiguous))

@@ -69,6 +69,11 @@ class RunFolder:
         return self.checkpoints / "sites"
 
     @property
+    def error_file(self) -> Path:
+        """Why the run failed, a blank line, and the server's traceback."""
+        return self.path / "error.txt"
+
+    @property
     def summary(self) -> Tree | None:
         file = self.path / "summary.json"
         return json.loads(file.read_bytes()) if file.exists() else None

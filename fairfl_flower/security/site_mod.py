@@ -1,6 +1,7 @@
 """The site's half of sealing: the outermost mod of the ClientApp."""
 
 import logging
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,8 +82,7 @@ class SealingMod:
         except Exception as error:
             # Only when asked for: in simulation a site's log passes through the SuperLink.
             logger.debug("%s failed.", site, exc_info=True)
-            reason = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-            reply = serialise(RecordDict({FAILURE: ConfigRecord({"reason": reason})}))
+            reply = serialise(RecordDict({FAILURE: ConfigRecord({"reason": _reason(error)})}))
         return Envelope(site, sequence, seal(credentials.key, address.reply(box), reply)).to_content()
 
 
@@ -91,3 +91,10 @@ def _refuse_replay(path: Path, sequence: int) -> None:
     if path.exists() and sequence <= int(path.read_text()):
         raise Refused("the message is a replay")
     write_atomically(path, str(sequence))
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"

@@ -76,6 +76,8 @@ class MWRSite(Local):
         optimizer.step()
 
     def update_lambda(self, seen: GroupCounts) -> None:
+        if not np.isfinite(seen.loss).all():
+            return  # Training has diverged, and the server will reject the model.
         # A group must not lose weight for being rare: absent from the batch, its latest loss stands in.
         self.latest_loss = np.where(seen.held, seen.group_loss, self.latest_loss)
         group_loss = np.where(np.isnan(self.latest_loss), seen.loss.sum() / seen.n.sum(), self.latest_loss)

@@ -84,8 +84,8 @@ def test_wilson_agrees_with_scipy(cell):
 
 
 def test_least_fall_worked_example():
-    # 90% Wilson bounds: 56/70 -> 0.7108 below, 48/80 -> 0.6854 above. 0.2 - hypot(0.0892, 0.0854).
-    assert least_fall((56, 70), (48, 80)) == pytest.approx(0.0765, abs=2e-4)
+    # 95% Wilson bounds: 56/70 -> 0.6918 below, 48/80 -> 0.7004 above. 0.2 - hypot(0.1082, 0.1004).
+    assert least_fall((56, 70), (48, 80)) == pytest.approx(0.0524, abs=2e-4)
 
 
 def test_intervals_cover_the_truth():

@@ -221,9 +221,11 @@ def test_a_killed_run_resumes_and_its_workers_end(quick_run, tmp_path):
         assert "Rounds: 2/40\n" in process.stderr
         process.send_signal(signal.SIGSTOP)
         workers = psutil.Process(process.pid).children()
-        with pytest.raises(UserError, match="still going"):
-            fairfl_flower.resume(tmp_path / "run")
-        process.kill()
+        try:
+            with pytest.raises(UserError, match="still going"):
+                fairfl_flower.resume(tmp_path / "run")
+        finally:
+            process.kill()
         # The pipe ends once the workers, which inherited it, have gone too.
         process.stderr.read()
     assert len(workers) == 2
@@ -250,7 +252,7 @@ def test_a_torn_checkpoint_is_named_and_not_loaded(stopped, damage):
 def test_a_changed_experiment_is_named_but_runtime_settings_may_change(stopped):
     config = stopped / "config.yaml"
     original = config.read_text()
-    config.write_text(original.replace("lr: 0.01", "lr: 0.02"))
+    config.write_text(original.replace("lr: 0.03", "lr: 0.02"))
     with pytest.raises(UserError, match=r"has changed since the run began: training\.lr"):
         fairfl_flower.resume(stopped)
     config.write_text(original.replace("quorum: 0.5", "quorum: 1"))

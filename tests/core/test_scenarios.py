@@ -23,7 +23,7 @@ from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.spreadsheet import read_csv
 
 
-def deal(sizes, sites, seed=0, **settings):
+def deal(sizes, sites, seed=0, /, **settings):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     parts = partition(labels, Partition(**settings), sites, np.random.default_rng(seed))
     return parts, [np.bincount(labels[part], minlength=len(sizes)).tolist() for part in parts]

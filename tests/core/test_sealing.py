@@ -241,7 +241,9 @@ def test_nothing_but_the_hello_crosses_the_grid_in_clear(quick_run, monkeypatch)
     monkeypatch.setattr(local_grid, "_deliver", tap)
     summary = quick_run({"strategy.name": f"{__name__}:Leaky"})
 
-    assert summary["events"][0]["text"] == "ValueError: patient-4711 has no scan"
+    assert summary["events"][0]["text"].startswith(
+        "ValueError: patient-4711 has no scan (test_sealing.py, line"
+    )
     # Three sites, each way: hello, description, three rounds, test.
     assert len(carried) == 3 * 2 * 6
     wire = b""

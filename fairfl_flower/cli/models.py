@@ -1,0 +1,41 @@
+"""The commands that use a run's model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fairfl_flower as fairfl
+from fairfl_flower.cli.options import RunDir
+from fairfl_flower.cli.output import stdout
+
+Site = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this site's own model, if the method keeps one.")
+]
+
+
+def predict(
+    folder: RunDir,
+    inputs: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="New images, records or rows: a file or folder.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file: id, prediction, probabilities.")],
+    site: Site = None,
+) -> None:
+    """Classify new data, with the run's own preprocessing."""
+    rows = fairfl.predict(folder, inputs, site=site, out=out)
+    stdout.print(f"Predictions for {len(rows):,}: {out}")
+
+
+def export(
+    folder: RunDir,
+    format: Annotated[str, typer.Option(metavar="onnx", help="The file's format.")] = "onnx",
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A new file. [default: RUN_DIR/model.onnx]")
+    ] = None,
+    site: Site = None,
+) -> None:
+    """Write the model for use without PyTorch."""
+    if format.lower() != "onnx":
+        raise fairfl.UserError(f"--format: '{format}' is unknown. The one format is onnx.")
+    stdout.print(f"Model: {fairfl.export(folder, site=site, out=out)}")

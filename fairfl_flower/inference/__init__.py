@@ -1,0 +1,1 @@
+"""Using a run's model afterwards: predictions and export."""

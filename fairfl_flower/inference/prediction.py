@@ -1,0 +1,66 @@
+"""Predictions for new images, records or rows."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from fairfl_flower.clients.compute import pick_device
+from fairfl_flower.config import RuntimeSettings
+from fairfl_flower.datasets.inputs import model_inputs
+from fairfl_flower.errors import UserError
+from fairfl_flower.inference.trained import TrainedModel, require_new_file
+from fairfl_flower.spreadsheet import write_csv
+
+# The module whose `read_new` takes unlabelled input: by data set, or else by its kind.
+_READERS = {
+    "adult": "readers.adult",
+    "mimic": "readers.mimic",
+    "fastmri": "readers.fastmri",
+    "table": "readers.table",
+    "signal": "readers.wfdb_records",
+    "image": "readers.new_images",
+}
+
+
+def predict(
+    folder: str | Path, inputs: str | Path, *, site: str | None = None, out: str | Path | None = None
+) -> list[dict[str, Any]]:
+    """One row for each example in `inputs`: `id`, `prediction`, and `p_<class>` for each class.
+
+    With `out`, the rows are also written to that new CSV file.
+    """
+    if out is not None:
+        require_new_file(Path(out))
+    if not Path(inputs).exists():
+        raise UserError(f"There is no file or folder {inputs}.")
+    trained = TrainedModel.load(Path(folder), site)
+    dataset, schema = trained.experiment.dataset, trained.schema
+    reader = "own" if ":" in dataset.name else _READERS.get(dataset.name, _READERS[schema.kind])
+    ids, raw = resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
+    columns = ["id", "prediction", *(f"p_{name}" for name in schema.classes)]
+    probabilities = _probabilities(trained, raw)
+    rows = [
+        dict(zip(columns, [name, schema.classes[best], *each], strict=True))
+        for name, best, each in zip(
+            ids, probabilities.argmax(dim=1).tolist(), probabilities.tolist(), strict=True
+        )
+    ]
+    if out is not None:
+        write_csv(Path(out), columns, rows)
+    return rows
+
+
+def _probabilities(trained: TrainedModel, raw: Any) -> torch.Tensor:
+    device, size = pick_device(RuntimeSettings()), trained.experiment.training.batch_size
+    if trained.schema.kind == "table":
+        # At once, so that one message names every bad cell.
+        batches = iter(model_inputs(trained.schema, raw).split(size))
+    else:
+        batches = (
+            model_inputs(trained.schema, raw[start : start + size]) for start in range(0, len(raw), size)
+        )
+    model = trained.model.to(device)
+    with torch.no_grad():
+        return torch.cat([model(batch.to(device)).cpu().double().softmax(dim=1) for batch in batches])
