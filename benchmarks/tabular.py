@@ -6,13 +6,13 @@ DATA holds the unpacked folders adult/, challenge-2012/ and mimic2-iaccd/.
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
@@ -31,14 +31,14 @@ SETS = {
     "challenge-2012": ("mimic-challenge-2012.yaml", "challenge-2012"),
     "catheter": ("mimic-catheter.yaml", "mimic2-iaccd"),
 }
-# Row -> strategy file and candidates. Each seed takes the candidate with the best validation figure.
-FEDERATED: dict[str, tuple[str, list[dict[str, float]]]] = {
-    "FedAvg, MLP": ("fedavg", [{"training.lr": lr} for lr in (0.003, 0.01, 0.03)]),
-    "MWR, MLP": ("mwr", [{"strategy.eta": eta} for eta in (0.003, 0.02, 0.1)]),
-    "XGBoost bagging": ("xgboost-bagging", [{}]),
-    "XGBoost bagging, MWR's weights": ("xgboost-bagging", [{"strategy.eta": 0.1}]),
-    "XGBoost cyclic": ("xgboost-cyclic", [{}]),
-    "XGBoost cyclic, MWR's weights": ("xgboost-cyclic", [{"strategy.eta": 0.1}]),
+# Row -> strategy file and its `eta`, if that is not the file's own.
+FEDERATED = {
+    "FedAvg, MLP": ("fedavg", None),
+    "MWR, MLP": ("mwr", 0.02),
+    "XGBoost bagging": ("xgboost-bagging", None),
+    "XGBoost bagging, MWR's weights": ("xgboost-bagging", 0.1),
+    "XGBoost cyclic": ("xgboost-cyclic", None),
+    "XGBoost cyclic, MWR's weights": ("xgboost-cyclic", 0.1),
 }
 
 # Two rows, examples and those predicted right, with a column for each group.
@@ -46,20 +46,17 @@ Counts = np.ndarray
 
 
 def federated(recipe: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Counts]]:
-    for row, (strategy, candidates) in FEDERATED.items():
-        files = (recipe, ROOT / "strategies" / f"{strategy}.yaml")
-        runs = [_run(files, settings | candidate) for candidate in candidates]
-        yield row, max(runs, key=lambda run: run[0])[1]
-
-
-def _run(files: tuple[Path, ...], settings: dict[str, Any]) -> tuple[float, Counts]:
-    with tempfile.TemporaryDirectory() as folder:
-        summary = fairfl_flower.run(*files, settings=settings, out=Path(folder) / "run")
-        history = pd.read_csv(summary["folder"] / "history.csv")
-    validation = history.loc[history["round"] == summary["rounds_completed"], "balanced_accuracy"].mean()
-    # Where the sites share a test set and a model, each has the same results.
-    groups = (summary["overall"] or next(iter(summary["sites"].values())))["groups"].values()
-    return validation, np.array([[group[key] for group in groups] for key in ("n", "correct")])
+    for row, (strategy, eta) in FEDERATED.items():
+        with tempfile.TemporaryDirectory() as folder:
+            summary = fairfl_flower.run(
+                recipe,
+                ROOT / "strategies" / f"{strategy}.yaml",
+                settings=settings | ({"strategy.eta": eta} if eta else {}),
+                out=Path(folder) / "run",
+            )
+        # Where the sites share a test set and a model, each has the same results.
+        groups = (summary["overall"] or next(iter(summary["sites"].values())))["groups"].values()
+        yield row, np.array([[group[key] for group in groups] for key in ("n", "correct")])
 
 
 def pooled(recipe: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Counts]]:
@@ -115,6 +112,7 @@ def main() -> None:
             settings = {"seed": seed, "dataset.path": folder, "runtime.workers": 1, "runtime.device": "cpu"}
             for row, counts in (*federated(recipe, settings), *pooled(recipe, settings)):
                 results.setdefault(row, []).append(figures(counts))
+            print(f"{name}, seed {seed}: done", file=sys.stderr)
         print(f"\n## {name}\n\nTest examples by group, last seed: {counts[0].astype(int).tolist()}\n")
         print(
             f"| Model | Accuracy | Balanced accuracy | Worst TPR, groups of {SMALL_GROUP}+ | Worst TPR, all |"

@@ -6,4 +6,4 @@ dataset:
   groups: [sex]               # or [sex, {age: [65]}]
   # site: service_unit        # three units as the sites, instead of clients.count
 model: {name: mlp}
-training: {rounds: 15, local_epochs: 1, batch_size: 16, lr: 0.01, momentum: 0.9, schedule: cosine}
+training: {rounds: 15, local_epochs: 1, batch_size: 16, lr: 0.03, momentum: 0.9, schedule: cosine}

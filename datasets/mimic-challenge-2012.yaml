@@ -6,4 +6,4 @@ dataset:
   groups: [sex]                 # or [sex, {age: [65]}]
   site: icu_type                # coronary, cardiac-surgery, medical, surgical
 model: {name: mlp}
-training: {rounds: 10, local_epochs: 1, batch_size: 32, lr: 0.01, momentum: 0.9, schedule: cosine}
+training: {rounds: 10, local_epochs: 1, batch_size: 32, lr: 0.03, momentum: 0.9, schedule: cosine}

@@ -11,8 +11,9 @@ from fairfl_flower.errors import UserError, suggestion
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _COMMA_NUMBER = r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?"
+_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 # Digits that a number would lose: a leading zero, or more than a float holds.
-_CODE = r"0[0-9]+|[0-9]{16,}"
+CODE = r"0[0-9]+|[0-9]{16,}"
 
 
 def find_column(frame: pd.DataFrame, name: str, key: str) -> str:
@@ -27,12 +28,15 @@ def is_numeric(column: pd.Series) -> bool:
     return is_numeric_dtype(column) and not is_bool_dtype(column)
 
 
+def is_nested(column: pd.Series) -> bool:
+    first = next(iter(column.dropna()), None) if column.dtype == object else None
+    return isinstance(first, dict | list | bytes | np.ndarray)
+
+
 def as_text(column: pd.Series) -> pd.Series:
-    """Text without padding, NaN where missing. The number 1.0 becomes '1'."""
-    text = column.astype("string").str.strip()
-    if is_numeric(column):
-        text = text.str.removesuffix(".0")
-    return text.astype(object).where(text.notna() & ~text.isin(MISSING), np.nan)
+    """Text without padding, NaN where missing. 1.0 becomes '1', as programs differ in writing codes."""
+    text = _cells(column).str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)
+    return text.astype(object).where(text.notna(), np.nan)
 
 
 def levels_of(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -57,32 +61,52 @@ def labels_of(column: pd.Series, origin: object) -> tuple[np.ndarray, tuple[str,
 
 def typed(frame: pd.DataFrame, text: Collection[str], origin: str, decimal_commas: bool) -> pd.DataFrame:
     """Every column as numbers or as text. `text` holds the folded names of those that must be text."""
-    columns = {}
+    columns, numerals = {}, {}
+    pattern = f"{NUMBER}|{_COMMA_NUMBER}" if decimal_commas else NUMBER
     for name, column in frame.items():
-        if column.dtype == object and isinstance(column.iloc[0], dict | list | bytes | np.ndarray):
+        if is_nested(column) or isinstance(column.dtype, pd.CategoricalDtype):
             columns[name] = column
         elif fold(name) in text:
             columns[name] = as_text(column)
         elif is_numeric(column):
             columns[name] = column if isinstance(column.dtype, np.dtype) else column.astype(float)
         else:
-            columns[name] = _numbers_if_all_are(as_text(column), origin, decimal_commas)
-    return pd.DataFrame(columns)
+            cells = _cells(column)
+            present = cells.dropna()
+            if present.str.fullmatch(pattern).all() and not present.str.fullmatch(CODE).any():
+                numerals[name] = cells
+            else:
+                columns[name] = as_text(cells)
+    if decimal_commas:
+        _refuse_thousands(numerals, origin)
+    columns |= {name: _numbers(cells) for name, cells in numerals.items()}
+    return pd.DataFrame({name: columns[name] for name in frame.columns})
 
 
-def _numbers_if_all_are(column: pd.Series, origin: str, decimal_commas: bool) -> pd.Series:
-    cells = column.dropna().astype("string")
-    commas = cells.str.fullmatch(_COMMA_NUMBER) & decimal_commas
-    if not (commas | cells.str.fullmatch(NUMBER)).all() or cells.str.fullmatch(_CODE).any():
-        return column
-    if commas.any():
-        if (points := cells.str.contains(".", regex=False)).any():
-            raise UserError(
-                f"{origin}: '{column.name}' has both {cells[commas].iloc[0]} (row {commas.idxmax()}) and "
-                f"{cells[points].iloc[0]} (row {points.idxmax()}). Use one decimal mark, and none for "
-                "thousands."
-            )
-        cells = cells.str.replace(",", ".")
-    numbers = cells.astype(object).astype(float).reindex(column.index)
-    whole = len(cells) == len(column) and cells.str.fullmatch(r"[+-]?[0-9]{1,15}").all()
+def _cells(column: pd.Series) -> pd.Series:
+    text = column.astype("string").str.strip()
+    return text.mask(text.isin(MISSING))
+
+
+def _numbers(cells: pd.Series) -> pd.Series:
+    numbers = cells.str.replace(",", ".").fillna("nan").astype(float)
+    whole = cells.str.fullmatch(r"[+-]?[0-9]{1,15}", na=False).all()
     return numbers.astype(np.int64) if whole else numbers
+
+
+def _refuse_thousands(numerals: dict[str, pd.Series], origin: str) -> None:
+    """Where either mark may be the decimal one, 1,234 and 1.234 are read only if other cells settle it."""
+    marked = {
+        (name, mark): found
+        for name, cells in numerals.items()
+        for mark in ",."
+        if len(found := cells[cells.str.contains(mark, regex=False, na=False)])
+    }
+    unclear = {key: found for key, found in marked.items() if found.str.fullmatch(_THOUSANDS).all()}
+    decimal = {mark for name, mark in marked if (name, mark) not in unclear}
+    for (name, mark), found in unclear.items():
+        if (name, "." if mark == "," else ",") in marked or (decimal or {"."}) != {mark}:
+            raise UserError(
+                f"{origin}: {found.iloc[0]} in '{name}', row {found.index[0]}, may be thousands or a "
+                "fraction. Save the numbers without thousands separators, or save the table as xlsx."
+            )

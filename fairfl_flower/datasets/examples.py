@@ -85,4 +85,9 @@ class Examples:
 
     @cached_property
     def _encoded(self) -> torch.Tensor:
-        return unscaled(self.schema, self.data.source.inputs.iloc[self.rows])
+        data, key = self.data, (self.schema.features, self.rows.tobytes())
+        if key not in data.encoded:
+            if len(data.encoded) >= len(data.rows):
+                data.encoded.clear()
+            data.encoded[key] = unscaled(self.schema, data.source.inputs.iloc[self.rows])
+        return data.encoded[key]

@@ -77,7 +77,7 @@ def _frame(frame: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=lambda name: str(name).strip())
     if twice := [name for name, count in Counter(map(fold, frame.columns)).items() if count > 1]:
         raise UserError(f"{settings.name} returned more than one column named {some(twice)}.")
-    text = {fold(name) for name in ("id", settings.patient, settings.site) if name}
+    text = {fold(name) for name in ("id", settings.patient, settings.site, *settings.categorical) if name}
     return typed(frame, text, settings.name, decimal_commas=False)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE
+from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import fold, some, united
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Kind
@@ -71,11 +71,17 @@ class Schema(Frozen):
 
 def describe(data: SiteData) -> Description:
     source, train = data.source, data.rows["train"]
+    notes = data.notes
     form: dict[str, Any]
     if source.kind == "table":
         from fairfl_flower.datasets.encoding import summarise
 
         form = {"columns": [summarise(column) for _, column in source.inputs.iloc[train].items()]}
+        if untold := [each.name for each in form["columns"] if not (each.categories or each.moments.count)]:
+            notes += (
+                f"A site has under {MIN_ROWS_TOLD} training rows with a number, or with any one category, in "
+                f"{some(untold)}. A column is left out if that is so at every site.",
+            )
     else:
         form = {"shape": source.inputs.shape[1:], "channels": _channels(data)}
     return Description(
@@ -85,7 +91,7 @@ def describe(data: SiteData) -> Description:
         classes=source.classes,
         attributes=tuple(attribute for attribute, _ in data.layout.attributes),
         preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),
-        notes=data.notes,
+        notes=notes,
         **form,
     )
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class SiteData:
     seed: int
     # The server sees these, so they hold counts, and never an id or a value.
     notes: tuple[str, ...] = ()
+    # A table's splits, encoded once for all rounds.
+    encoded: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
 def split_into_sites(source: Source, experiment: Experiment, whole: str | None = None) -> dict[str, SiteData]:

@@ -53,13 +53,17 @@ def read_table(
     if frame.empty:
         raise UserError(f"{path} has no rows of data under a header.")
     names = [" ".join(str(name).split()) for name in frame.columns]
-    if len(names) > MAX_COLUMNS:
-        raise UserError(f"{path} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
+    _require_few_columns(len(names), path)
     counts = Counter(map(fold, names))
     if twice := [name for name in names if counts[fold(name)] > 1]:
         raise UserError(f"{path} has more than one column named '{twice[0]}'. Rename or remove one.")
     frame.columns = pd.Index(names)
     return typed(frame, keep, str(path), decimal_commas=separator != ",")
+
+
+def _require_few_columns(count: int, path: Path) -> None:
+    if count > MAX_COLUMNS:
+        raise UserError(f"{path} has {count:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
 def _is_workbook(path: Path) -> bool:
@@ -84,7 +88,7 @@ def _workbook(path: Path) -> Rows:
         raise
     except Exception as error:
         raise UserError(f"{path} is damaged, protected, or not an xlsx workbook ({error}).") from error
-    filled = {name: sheet for name, sheet in sheets.items() if len(sheet)}
+    filled = {name: sheet.fillna("#ERROR") for name, sheet in sheets.items() if len(sheet)}
     if len(filled) > 1:
         raise UserError(f"{path} has data on several sheets ({', '.join(filled)}). Save the one alone.")
     return {number: row for sheet in filled.values() for number, row in enumerate(sheet.values.tolist(), 1)}
@@ -101,13 +105,13 @@ def delimited_rows(path: Path) -> tuple[Rows, str]:
                 raise UnicodeError
             separator = max(SEPARATORS, key=lambda each: _regularity(head, each))
             file.seek(0)
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
             for row in reader:
                 rows[line], line = row, reader.line_num + 1
     except UnicodeError:
         raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as xlsx.") from None
     except csv.Error as error:
-        raise UserError(f"{path}, row {line}: {error}. Is a closing quotation mark missing?") from error
+        raise UserError(f"{path}, row {line}: {error}. Check its quotation marks.") from error
     return rows, separator
 
 
@@ -129,6 +133,7 @@ def _under_header(rows: Rows, path: Path, expected: set[str]) -> pd.DataFrame:
     header = [name.strip() for name in rows[start]]
     while not header[-1]:
         header.pop()
+    _require_few_columns(len(header), path)
     body = {number: row for number, row in rows.items() if number > start}
     for number, row in body.items():
         if len(row) < len(header) or "".join(row[len(header) :]).strip():

@@ -8,7 +8,15 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import as_text, find_column, is_numeric, labels_of, levels_of
+from fairfl_flower.datasets.columns import (
+    CODE,
+    as_text,
+    find_column,
+    is_nested,
+    is_numeric,
+    labels_of,
+    levels_of,
+)
 from fairfl_flower.datasets.encoding import encode, numbers_in
 from fairfl_flower.datasets.layout import Layout
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -30,14 +38,16 @@ MIN_ROWS_TO_JUDGE = 20
 def read(settings: DatasetSettings) -> Source:
     if settings.path is None:
         raise UserError("dataset.path is not set. Name the table's file.")
-    text = [settings.patient, settings.site]
+    text = [settings.patient, settings.site, *settings.categorical]
     frame = read_table(settings.path, text=text, expect=[settings.label])
     return source_of(frame, settings, settings.path)
 
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], pd.DataFrame]:
     """Rows to predict. Their ids come from an id or patient column, or are their numbers in the file."""
-    frame = read_table(path, key="INPUT", text=["id", settings.patient], expect=[schema.features[0].name])
+    categorical = [feature.name for feature in schema.features if feature.categories]
+    text, expect = ["id", settings.patient, *categorical], [feature.name for feature in schema.features]
+    frame = read_table(path, key="INPUT", text=text, expect=expect)
     return new_rows(frame, schema, path, ids=["id", settings.patient])
 
 
@@ -97,14 +107,15 @@ def _labels(frame: pd.DataFrame, name: str | None, origin: object) -> tuple[np.n
 
 def _feature(column: pd.Series, declared: bool) -> pd.Series:
     name, cells = column.name, column.dropna()
-    if len(cells) and isinstance(cells.iloc[0], dict | list | bytes | np.ndarray):
+    if is_nested(column):
         raise UserError(f"'{name}' holds neither numbers nor text. List it in dataset.drop.")
-    if not declared:
-        _refuse_ids(cells)
+    if not declared and not isinstance(column.dtype, pd.CategoricalDtype):
         if is_numeric(column):
+            _refuse_ids(cells)
             numbers_in(column)
             return column
         _refuse_dates_and_strays(cells.astype("string"))
+        _refuse_ids(cells)
     if (count := len(levels_of(column)[1])) > MAX_CATEGORIES:
         raise UserError(
             f"'{name}' has {count:,} categories, and the limit is {MAX_CATEGORIES}. Merge some, or list it "
@@ -121,10 +132,7 @@ def _refuse_ids(cells: pd.Series) -> None:
         counts_rows = bool((cells.diff().iloc[1:] == 1).all())
         id_like = counts_rows or (named and (cells % 1 == 0).all())
     else:
-        text = cells.astype("string")
-        # Dates and numbers differ from row to row too, and have their own messages.
-        other = text.str.fullmatch(f"{DATE}|[-+0-9.,]*[.,][0-9]+|[1-9][0-9]{{0,8}}").mean() > 0.5
-        id_like = not other and cells.nunique() > (0.2 if named else 0.9) * len(cells)
+        id_like = cells.nunique() > (0.2 if named else 0.9) * len(cells)
     if id_like:
         raise UserError(
             f"'{cells.name}' looks like an id or free text, which a model cannot learn from. Name it in "
@@ -141,9 +149,15 @@ def _refuse_dates_and_strays(cells: pd.Series) -> None:
             "since admission), or list the column in dataset.drop."
         )
     plain = cells.str.fullmatch(NUMBER)
+    if plain.all():
+        codes = cells[cells.str.fullmatch(CODE)]
+        raise UserError(
+            f"'{cells.name}' holds ids or codes, such as {next(iter(codes), cells.iloc[0])}. Name it in "
+            "dataset.patient, drop or categorical; if these are amounts, remove the leading zeros."
+        )
     # Also 1,234 and 12% and $5, which would otherwise pass for categories.
-    number_like = cells.str.fullmatch(r"[<>~$€£(−+-]* ?[0-9][0-9.,'’\s]*[%$€£)-]?")  # noqa: RUF001
-    if not plain.all() and (plain | number_like).mean() > 0.5:
+    number_like = cells.str.fullmatch("[<>~$€£(−+-]* ?[0-9][0-9.,'’ \u00a0\u202f]*[%$€£)-]?")  # noqa: RUF001
+    if (plain | number_like).mean() > 0.5:
         raise UserError(
             f"'{cells.name}' is mostly numbers, but has '{cells[~plain].iloc[0][:40]}' in row "
             f"{some(cells.index[~plain])}. Write a plain number or leave the cell empty; if the values are "
