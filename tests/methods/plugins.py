@@ -7,17 +7,17 @@ from fairfl_flower.strategies.afl import AFL
 
 def batch_norm(shape, classes):
     """Also with a frozen layer, a shared one and a parameter without dimensions."""
-    shared = nn.Linear(16, 16)
+    shared = nn.Linear(32, 32)
     model = nn.Sequential(
-        nn.Conv2d(shape[0], 4, 3, stride=2),
-        nn.BatchNorm2d(4),
+        nn.Conv2d(shape[0], 8, 4, stride=2),
+        nn.BatchNorm2d(8),
         nn.ReLU(),
         nn.Flatten(),
-        nn.Linear(36, 16),
+        nn.Linear(72, 32),
         nn.Dropout(0.1),
         shared,
         shared,
-        nn.Linear(16, classes),
+        nn.Linear(32, classes),
     )
     model[0].bias.requires_grad_(False)
     model.scale = nn.Parameter(shared.bias.new_ones(()))

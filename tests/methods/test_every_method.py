@@ -13,9 +13,9 @@ from tests.support import QUICK, ROOT, assert_same_weights, weights_of
 
 # Sites of unequal size that each lack some classes, and a model with buffers.
 SKEWED = {
-    "clients.partition": {"kind": "alpha", "alpha": 1, "classes_per_site": 4},
+    "clients.partition": {"kind": "alpha", "alpha": 1, "classes_per_site": 7},
     "model.name": "tests.methods.plugins:batch_norm",
-    "training.lr": 0.05,
+    "training.lr": 0.1,
 }
 OUTAGES = {("site-0", 0), ("site-1", 1), ("site-2", 3)}
 VARIANTS = {name: strategy(name) for name in NETWORK_METHODS} | {
@@ -65,8 +65,8 @@ def whole(hard_run, variant):
 def test_it_learns_though_sites_miss_rounds_and_lack_groups(whole):
     failures = {(event["site"], event["round"]) for event in whole["events"] if event["kind"] == "failed"}
     assert {("site-1", 1), ("site-2", 3)} <= failures <= OUTAGES
-    loss = history(whole)["loss"]
-    assert loss[4].mean() < loss[0].mean()
+    accuracy = history(whole)["accuracy"]
+    assert accuracy[4].mean() > accuracy[0].mean() + 0.1
 
 
 def test_every_site_lacks_a_group_in_those_runs():
