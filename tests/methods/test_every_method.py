@@ -15,7 +15,8 @@ from tests.support import QUICK, ROOT, assert_same_weights, weights_of
 SKEWED = {
     "clients.partition": {"kind": "alpha", "alpha": 1, "classes_per_site": 7},
     "model.name": "tests.methods.plugins:batch_norm",
-    "training.lr": 0.1,
+    "training.lr": 0.03,
+    "training.batch_size": 32,
 }
 OUTAGES = {("site-0", 0), ("site-1", 1), ("site-2", 3)}
 VARIANTS = {name: strategy(name) for name in NETWORK_METHODS} | {
