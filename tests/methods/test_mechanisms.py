@@ -111,7 +111,7 @@ def test_updates_of_nothing_change_no_reputation():
 def test_incentive():
     method = server("incentive", budget=2, costs=by_site([1, 2, 1]))
     method.regret, method.waiting = np.array([0.0, 2, 1]), np.array([0.0, 1, 2])
-    # Of 100 examples, the mean model gets 90 right, 87 without site 0 and 89 without site 1. Site 2 is absent.
+    # The mean model gets 90 of 100 right, 87 without site 0 and 89 without site 1. Site 2 is absent.
     answers = [{"correct": [50, 47, 50], "n": 60}, {"correct": [40, 40, 39], "n": 40}]
     method.observe(round_of(method, answers=answers), updates()[:2])
     outcome = method.outcome({})
