@@ -161,7 +161,7 @@ def test_a_damaged_parquet_file_is_named(tmp_path):
         read(tmp_path)
 
 
-def test_scans_and_a_spreadsheet_train_by_hospital_and_sex(tmp_path, quick_run):
+def test_scans_and_a_spreadsheet_give_a_model_that_predicts(tmp_path, quick_run, command):
     rng = np.random.default_rng(0)
     rows = []
     for number in range(120):
@@ -177,3 +177,7 @@ def test_scans_and_a_spreadsheet_train_by_hospital_and_sex(tmp_path, quick_run):
     assert list(summary["sites"]) == ["A", "B"]
     assert list(summary["sites"]["A"]["groups"]) == ["0/F", "0/M", "1/F", "1/M"]
     assert summary["overall"]["balanced_accuracy"] > 0.9
+    assert command("predict", summary["folder"], tmp_path / "scans", "--out", "out.csv").status == 0
+    predicted = pd.read_csv(tmp_path / "out.csv")
+    assert len(predicted) == 120
+    assert (predicted.prediction == predicted.id.str.removesuffix(".png").astype(int) % 2).mean() > 0.9

@@ -22,14 +22,14 @@ Split = tuple[np.ndarray, np.ndarray]
 def read_usps(settings: DatasetSettings) -> Source:
     listing = list_folder(data_folder(settings.path, "usps.bz2 and usps.t.bz2"))
     files = (_require(listing, f"{name}.bz2", name) for name in ("usps", "usps.t"))
-    return _joined(*map(_libsvm, files), size=settings.image_size or 16)
+    return _joined([_libsvm(file) for file in files], settings.image_size or 16)
 
 
 def read_synth_digits(settings: DatasetSettings) -> Source:
     listing = list_folder(data_folder(settings.path, "synth_train_32x32.mat and synth_test_32x32.mat"))
     names = (f"synth_{split}_32x32" for split in ("train", "test"))
     files = (_require(listing, f"{name}.mat", f"{name}_small.mat") for name in names)
-    return _joined(*map(_matlab, files), size=settings.image_size or 32)
+    return _joined([_matlab(file) for file in files], settings.image_size or 32)
 
 
 def read_mnist_m(settings: DatasetSettings) -> Source:
@@ -49,7 +49,8 @@ def _require(listing: Listing, *names: str) -> Path:
     raise UserError(f"dataset.path: there is no {names[0]} under {listing.root}.")
 
 
-def _joined(train: Split, test: Split, size: int) -> Source:
+def _joined(splits: list[Split], size: int) -> Source:
+    train, test = splits
     pixels, labels = (np.concatenate(parts) for parts in zip(train, test, strict=True))
     is_test = np.arange(len(labels)) >= len(train[1])
     return Source(resized(pixels, (pixels.shape[1], size, size)), labels, CLASSES, test=is_test)
