@@ -35,6 +35,7 @@ class AFL(Method):
 
     def setup(self) -> None:
         self.mixture = dict.fromkeys(self.federation.sites, 1 / len(self.federation.sites))
+        self.latest_loss: dict[str, float] = {}
 
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         weights = [self.mixture[update.site] for update in updates]
@@ -47,13 +48,14 @@ class AFL(Method):
         gains = self.settings.gamma * np.array([losses.get(site, np.nan) for site in self.mixture])
         moved = ascend(np.array(list(self.mixture.values())), gains)
         self.mixture = dict(zip(self.mixture, moved.tolist(), strict=True))
+        self.latest_loss |= losses
         round.trace("training loss", losses)
         round.trace("mixture weight", self.mixture)
 
     def outcome(self, test: dict[str, GroupCounts]) -> Tree:
-        losses = {site: counts.mean_loss for site, counts in test.items()}
         return {
+            "worst_site_training_loss": max(self.latest_loss.values(), default=None),
             "mixture_weight": self.mixture,
-            "test_loss": losses,
-            "worst_site_test_loss": max((loss for loss in losses.values() if loss is not None), default=None),
+            "last_training_loss": {site: self.latest_loss.get(site) for site in self.mixture},
+            "test_loss": {site: counts.mean_loss for site, counts in test.items()},
         }

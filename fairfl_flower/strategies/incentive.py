@@ -44,7 +44,7 @@ class IncentiveSite(Local):
 
 class Incentive(Method):
     class Settings(Method.Settings):
-        # For each round. By default, the sum of all sites' costs.
+        # For each round. By default twice all sites' costs: one that only covers them rewards nothing.
         budget: PositiveFloat | None = None
         # Of training for one round. A site that is not listed has cost 1.
         costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)
@@ -64,7 +64,7 @@ class Incentive(Method):
         cost = self.costs * [site in contributions for site in sites]
         delay = self.costs * (self.regret > 0)
         claims = self.settings.omega * q + cost + self.regret + self.waiting + delay
-        pay = (self.settings.budget or self.costs.sum()) * claims / (claims.sum() or 1)
+        pay = (self.settings.budget or 2 * self.costs.sum()) * claims / (claims.sum() or 1)
         self.regret = np.maximum(self.regret + cost - pay, 0)
         self.waiting = np.maximum(self.waiting + delay - pay, 0)
         self.paid, self.spent, self.contributed = self.paid + pay, self.spent + cost, self.contributed + q

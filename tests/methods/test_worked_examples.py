@@ -44,7 +44,8 @@ def test_afl_averages_with_the_old_mixture_then_ascends():
     method.mixture = by_site([0.5, 0.3, 0.2])
     close(aggregated(method), [0.85, 2.01])
     method.observe(round_of(method), updates())
-    close(method.mixture, [0.8, 0.2, 0])
+    close(method.outcome({})["mixture_weight"], [0.8, 0.2, 0])
+    close(method.outcome({})["worst_site_training_loss"], 2)
 
 
 def test_afl_leaves_an_absent_site_its_weight():
