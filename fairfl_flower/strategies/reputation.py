@@ -44,7 +44,6 @@ class Reputation(Method):
             raise UserError("training.output must be last: reputation judges each site's own last model.")
         # Of the sites that have not been removed.
         self.reputations = dict.fromkeys(self.federation.sites, 0.0)
-        self.removed: dict[str, int] = {}
 
     def prepare(self, round: Round) -> None:
         self.models = dict.fromkeys(self.federation.sites, round.model)
@@ -88,7 +87,6 @@ class Reputation(Method):
             if round.number > self.settings.warm_up_rounds and self.reputations[site] < threshold:
                 text = f"its reputation of {self.reputations.pop(site):.3f} was under {threshold:.3f}"
                 round.event(site, "removed", f"{text}, so it no longer trains")
-                self.removed[site] = round.number
         total = sum(self.reputations.values())
         self.reputations = {site: r / total for site, r in self.reputations.items()}
 
@@ -104,7 +102,7 @@ class Reputation(Method):
     def outcome(self, test: dict[str, GroupCounts]) -> Tree:
         sites = self.federation.sites
         return {
-            "sites_removed": len(self.removed),
+            "sites_removed": len(sites) - len(self.reputations),
             "reputation": {site: self.reputations.get(site, 0.0) for site in sites},
-            "removed_in_round": {site: self.removed.get(site) for site in sites},
+            "status": {site: "kept" if site in self.reputations else "removed" for site in sites},
         }

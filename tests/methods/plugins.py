@@ -27,5 +27,6 @@ def batch_norm(shape, classes):
 
 class AFLFromSizes(AFL):
     def setup(self):
+        super().setup()
         sizes = self.federation.sizes
         self.mixture = {site: size / sum(sizes.values()) for site, size in sizes.items()}

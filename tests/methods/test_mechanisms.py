@@ -72,7 +72,7 @@ def test_reputation_with_clipping():
     method, round, g = rated()
     close(g, [0.12, 0.28, 0])
     close(method.outcome({})["reputation"], [0.7071, 0.2929, 0])
-    assert method.outcome({})["removed_in_round"] == by_site([None, None, 11])
+    assert method.outcome({})["status"] == by_site(["kept", "kept", "removed"])
     assert [(event["site"], event["kind"]) for event in round.exchange.events] == [("site-2", "removed")]
     assert method.select(round) == ["site-0", "site-1"]
 

@@ -99,7 +99,8 @@ def test_long_term_fairness_gives_a_slow_site_its_share(quick_run):
 def test_reputation_removes_a_free_rider_and_keeps_honest_sites(quick_run):
     settings = CLEAN | {"clients.count": 6, "training.rounds": 12}
     summary = quick_run(settings, ROOT / "clients/free-rider.yaml", ROOT / "strategies/reputation.yaml")
-    assert summary["outcome"]["removed_in_round"] == {f"site-{k}": None for k in range(5)} | {"site-5": 11}
+    assert list(summary["outcome"]["status"].values()) == ["kept"] * 5 + ["removed"]
+    assert [(event["round"], event["site"]) for event in summary["events"]] == [(11, "site-5")]
     last = last_round(summary)
     assert last["trained"].tolist() == [1, 1, 1, 1, 1, 0]
     assert last["accuracy"]["site-5"] < last["accuracy"].drop("site-5").min()
