@@ -117,6 +117,7 @@ def test_a_spreadsheets_table_keeps_record_names_and_details(tmp_path):
         (["one", "two", "one.hea"], {}, "one in row 2, one.hea in row 4"),
         (["one", ""], {}, "names no record in row 3"),
         (["one", "two"], {"file": "recording"}, "dataset.file.*Did you mean 'record'"),
+        (["one", "two"], {"label": "rythm"}, "(?s)Did you mean 'rhythm'.*2 of 2 inputs cannot be read"),
         (["one", "two"], {"label": None}, "needs dataset.table"),
     ],
 )

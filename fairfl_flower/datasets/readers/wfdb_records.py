@@ -9,6 +9,7 @@ import pandas as pd
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each
 from fairfl_flower.datasets.names import some
+from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
 from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
 from fairfl_flower.datasets.schema import Schema
@@ -26,11 +27,12 @@ def read(settings: DatasetSettings) -> Source:
         )
     path = folder / settings.table
     table = read_table(path, key="dataset.table", text=[settings.file, settings.label, settings.patient])
-    file = find_column(table, settings.file, "dataset.file")
-    labels, classes = labels_of(table[find_column(table, settings.label, "dataset.label")], path)
-    headers = _listed_headers(table[file], folder, path)
-    form = Form.of(settings, headers)
-    signals, notes = read_records(headers, form)
+    with Problems() as problems:
+        with problems.noting():
+            labels, classes = labels_of(table[find_column(table, settings.label, "dataset.label")], path)
+        headers = _listed_headers(table[find_column(table, settings.file, "dataset.file")], folder, path)
+        form = Form.of(settings, headers)
+        signals, notes = read_records(headers, form)
     return Source(signals, labels, classes, details=table, preprocessing=form.model_dump(), notes=notes)
 
 
