@@ -45,7 +45,7 @@ def run_all(
     if fork:
         _import_everything()
     waiting = deque(runs)
-    going: dict[Any, tuple[str, BaseProcess]] = {}
+    going: dict[Connection, tuple[str, BaseProcess]] = {}
     try:
         while waiting or going:
             if waiting and len(going) < at_once:
@@ -60,7 +60,8 @@ def run_all(
                 going[receiver][1].start()
                 sender.close()
                 continue
-            for receiver in wait(list(going)):
+            ready = wait(list(going))
+            for receiver in [each for each in going if each in ready]:
                 run, process = going[receiver]
                 news = _news(receiver, process)
                 if "round" in news:

@@ -21,6 +21,7 @@ RATES = {
     "tprd": "TPRD",
     "tprsd": "TPRSD",
 }
+MAX_NOTES = 10
 LOWER_IS_BETTER = ("tprd", "tprsd")
 COSTS = ("seconds", "bytes_down", "bytes_up", "sealing_share_of_bytes", "sealing_share_of_seconds")
 COLUMNS = (
@@ -84,7 +85,8 @@ class Comparison:
 def read_comparison(folder: Path) -> Comparison:
     manifest = Manifest.read(folder)
     tables: dict[str, list[Row]] = {}
-    not_completed, partly_tested, thin, notes = {}, [], 0, {}
+    notes: list[str] = []
+    not_completed, partly_tested, thin = {}, [], 0
     for entry in manifest.entries:
         title = ", ".join(f"{key} = {value}" for key, value in entry.varied.items())
         tables.setdefault(title, []).append(row := Row(entry))
@@ -102,13 +104,13 @@ def read_comparison(folder: Path) -> Comparison:
             thin += any(
                 site.groups[site.worst_group].small for site in sites if site.worst_group in site.groups
             )
-            notes |= dict.fromkeys(summary.notes)
+            notes += [note for note in summary.notes if note not in notes and len(notes) < MAX_NOTES]
     for rows in tables.values():
         baseline = next((row for row in rows if row.entry.is_baseline), None)
         for row in rows:
             row.baseline = None if row is baseline else baseline
     return Comparison(
-        manifest, tables, not_completed, [*_caveats(manifest, partly_tested, thin), *list(notes)[:10]]
+        manifest, tables, not_completed, [*_caveats(manifest, partly_tested, thin), *notes]
     )
 
 
