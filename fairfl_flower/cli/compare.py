@@ -8,7 +8,7 @@ import typer
 
 from fairfl_flower import comparison
 from fairfl_flower.cli import output
-from fairfl_flower.cli.options import Assignments, Files, files_and_settings
+from fairfl_flower.cli.options import Assignments, Files, TensorBoard, files_and_settings
 from fairfl_flower.errors import RunFailed, UserError
 
 if TYPE_CHECKING:
@@ -30,18 +30,12 @@ def compare(
     vary: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B,...", help="Repeats it all for each value.")
     ] = None,
-    tensorboard: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also logs the runs there for TensorBoard.")
-    ] = None,
+    tensorboard: TensorBoard = None,
 ) -> None:
     """Run several methods on the same seeds, and say which differences are more than noise."""
-    from fairfl_flower.report.tensorboard import log_to_tensorboard, require_tensorboard
-
     files, settings = files_and_settings(files, assignments)
     entries = [entry.strip() for given in strategies or ["fedavg,mwr"] for entry in given.split(",")]
-    if tensorboard:
-        require_tensorboard(tensorboard)
-    axes = _parse_axes(vary or [])
+    axes, log = _parse_axes(vary or []), output.tensorboard_logger(tensorboard)
     output.stderr.print("Checking each run's settings and data.")
     with output.progress_bar("Rounds of all runs") as advance:
         result = comparison.compare(
@@ -54,8 +48,7 @@ def compare(
             on_round=advance if output.stderr.is_terminal else _now_and_then(advance),
         )
     _print_comparison(result["folder"])
-    if tensorboard:
-        output.stdout.print(f"TensorBoard: {log_to_tensorboard(out, tensorboard)}")
+    log(out)
     if failed := result["failed"]:
         details = "".join(f"\n{run}: {error}" for run, error in list(failed.items())[:MAX_FAILURES])
         raise RunFailed(

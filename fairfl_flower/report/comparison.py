@@ -6,10 +6,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.metrics.paired import Estimate, estimate, paired_difference, verdict
 from fairfl_flower.report.formats import counted, listed
 from fairfl_flower.report.manifest import Entry, Manifest
-from fairfl_flower.report.summary import SMALL_GROUP, Summary, read_summary
+from fairfl_flower.report.summary import Summary, read_summary
 
 # All but the first are means over the sites, each site counting once.
 RATES = {
@@ -109,9 +110,7 @@ def read_comparison(folder: Path) -> Comparison:
         baseline = next((row for row in rows if row.entry.is_baseline), None)
         for row in rows:
             row.baseline = None if row is baseline else baseline
-    return Comparison(
-        manifest, tables, not_completed, [*_caveats(manifest, partly_tested, thin), *notes]
-    )
+    return Comparison(manifest, tables, not_completed, [*_caveats(manifest, partly_tested, thin), *notes])
 
 
 def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:

@@ -48,7 +48,7 @@ td, td small { white-space: nowrap }
 th { max-width: 14rem; font-weight: 600 }
 thead th { vertical-align: bottom; border-bottom-color: #9aa3ad }
 tr > :first-child { text-align: left; position: sticky; left: 0; background: #fff;
-  max-width: min(16rem, 38vw) }
+  min-width: 5rem; max-width: min(16rem, 38vw) }
 .text { text-align: left; white-space: normal; min-width: 7rem; max-width: 30rem }
 .heat td, .heat th { text-align: center; border: 2px solid #fff; padding: 4px 6px; vertical-align: middle }
 .heat td { min-width: 4.8rem }
@@ -66,12 +66,17 @@ svg .line { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin:
 .legend { font-size: .85rem; max-width: none }
 .legend span { display: inline-block; margin-right: 14px; max-width: 100% }
 .legend i { display: inline-block; width: 16px; height: 4px; margin-right: 5px; vertical-align: middle }
-svg.plot { max-width: 720px; min-width: 480px }
+svg.plot { max-width: 720px; min-width: 320px }
 .sensor { margin: 10px 0 }
 .sensor img { display: block; height: 80px; max-width: 100%; object-fit: contain; object-position: left;
   image-rendering: pixelated }
 .better { color: #006b4e; font-weight: 600 }
 .worse { color: #b3261e; font-weight: 600 }
+@media (max-width: 600px) {
+  dl { display: block }
+  dd { margin-bottom: 6px }
+  svg.plot { font-size: 16px }
+}
 </style>
 </head>
 <body>

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fairfl_flower.report.formats import HEADINGS
 from fairfl_flower.report.summary import reading
-from fairfl_flower.spreadsheet import read_csv
+from fairfl_flower.spreadsheet import iter_csv
 from fairfl_flower.storage import load_state
 from fairfl_flower.trees import Tree
 
@@ -29,14 +29,14 @@ class RunFiles:
 
     def validation(self) -> Iterator[Point]:
         with reading(path := self.folder / "history.csv"):
-            for row in read_csv(path):
+            for row in iter_csv(path):
                 for quantity in ("loss", *HEADINGS):
                     if row[quantity] and math.isfinite(value := float(row[quantity])):
                         yield Point(quantity, row["site"], "", int(row["round"]), value)
 
     def traces(self) -> Iterator[Point]:
         with reading(path := self.folder / "traces.csv"):
-            for row in read_csv(path):
+            for row in iter_csv(path):
                 if math.isfinite(value := float(row["value"])):
                     yield Point(row["quantity"], row["site"], row["group"], int(row["round"]), value)
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.report import findings
 from fairfl_flower.report.curves import trace_figures, validation_figure
 from fairfl_flower.report.formats import HEADINGS, label, plain
 from fairfl_flower.report.layout import render
 from fairfl_flower.report.run import RunFiles
 from fairfl_flower.report.run_template import RUN_PAGE
-from fairfl_flower.report.summary import SMALL_GROUP, Summary, read_summary
+from fairfl_flower.report.summary import Summary, read_summary
 
 MAX_COLUMNS, MAX_ROWS, MAX_SETTINGS_LINES = 12, 30, 200
 

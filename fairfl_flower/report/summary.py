@@ -10,10 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
 
 from fairfl_flower.errors import UserError
+from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.storage import RUN_VERSION, require_version
-
-# With fewer test examples, a TPR's 95% interval can be wider than a third of the scale.
-SMALL_GROUP = 30
 
 Rate = Annotated[float, Field(ge=0, le=1)]
 Model = TypeVar("Model", bound=BaseModel)

@@ -9,8 +9,7 @@ import time
 import psutil
 import pytest
 
-from fairfl_flower import UserError, cli
-from fairfl_flower.cli.compare import compare as compare_command
+from fairfl_flower import UserError
 from fairfl_flower.comparison import compare, processes
 from fairfl_flower.comparison.folder import locked
 from fairfl_flower.runtime.experiments import load_experiment
@@ -20,9 +19,6 @@ from tests.support import QUICK, ROOT, as_flags, assert_same_weights
 
 WITNESS, FLAKY, STUCK = (f"tests.comparison.methods:{name}" for name in ("Witness", "Flaky", "Stuck"))
 ARGUMENTS = {"strategies": ["mwr", WITNESS], "seeds": 2, "settings": QUICK | {"runtime.workers": 2}}
-
-if not any(each.callback is compare_command for each in cli.app.registered_commands):
-    cli.app.command()(compare_command)
 
 
 def run_in(folder):
