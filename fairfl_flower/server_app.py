@@ -17,7 +17,7 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     folder = folder_for(context.run_config)
     try:
-        simulate(grid, context.run_id, folder)
+        simulate(grid, context, folder)
     except RunFailed as failure:
         folder.error_file.write_text(f"{failure}\n\n{traceback.format_exc()}", encoding="utf-8")
         if isinstance(grid, LocalGrid):

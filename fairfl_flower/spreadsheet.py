@@ -1,13 +1,13 @@
 """The CSV files that we write. Users' text stays text when a spreadsheet opens them."""
 
+import codecs
 import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fairfl_flower.storage import write_atomically
+from fairfl_flower.storage import replacing
 
 # What a spreadsheet would evaluate, a plain negative number excepted, and our own escape mark.
 _NEEDS_ESCAPE = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]|['\t\r]")
@@ -15,11 +15,10 @@ _NEEDS_ESCAPE = re.compile(r"(?!-\d+(\.\d+)?\Z)\s*[=+\-@]|['\t\r]")
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     """An undefined or absent value is an empty cell."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_escape, columns))
-    writer.writerows([_escape(row.get(column)) for column in columns] for row in rows)
-    write_atomically(path, text.getvalue())
+    with replacing(path) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file))
+        writer.writerow(map(_escape, columns))
+        writer.writerows([_escape(row.get(column)) for column in columns] for row in rows)
 
 
 def iter_csv(path: Path) -> Iterator[dict[str, str]]:

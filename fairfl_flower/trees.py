@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 Tree = dict[str, Any]
-Weights = dict[str, np.ndarray]
+Weights = Mapping[str, np.ndarray]
 
 _ARRAY = "\0array"
 

@@ -1,6 +1,7 @@
 """What server and site say to each other inside the seal."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
@@ -23,11 +24,17 @@ class Briefing(BaseModel):
     agreed: Schema | None = None
 
     def to_record(self) -> ConfigRecord:
-        return ConfigRecord({"briefing": self.model_dump_json()})
+        return ConfigRecord({"briefing": self.model_dump_json(exclude_defaults=True)})
 
-    @classmethod
-    def from_record(cls, record: ConfigRecord) -> "Briefing":
-        return cls.model_validate_json(str(record["briefing"]))
+    @staticmethod
+    def from_record(record: ConfigRecord) -> "Briefing":
+        return _parse_briefing(str(record["briefing"]))
+
+
+@lru_cache(maxsize=1)
+def _parse_briefing(text: str) -> Briefing:
+    """Once for all the sites that a simulated node hosts: it grows with their number."""
+    return Briefing.model_validate_json(text)
 
 
 def pack(tree: Mapping[str, Any]) -> RecordDict:

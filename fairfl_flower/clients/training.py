@@ -17,7 +17,9 @@ def train(local: "Local") -> None:
         seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
         for batch in local.train.batches(recipe.batch_size, seed, local.device, shuffle=True):
             optimizer.zero_grad()
-            local.loss(batch).backward()
+            with torch.autocast(local.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"):
+                loss = local.loss(batch)
+            loss.backward()
             local.step(optimizer)
 
 

@@ -18,6 +18,8 @@ class TrainingSettings(Section):
     weight_decay: float = Field(default=0, ge=0)
     schedule: Literal["constant", "cosine"] = "constant"
     lr_decay: Share = 1
+    # bfloat16 is mixed precision: weights and losses stay float32.
+    precision: Literal["float32", "bfloat16"] = "float32"
     # The share of the sites that train in a round.
     participation: Share = 1
     # The run's model: the last round's, or the mean of all rounds'.

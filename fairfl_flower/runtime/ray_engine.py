@@ -43,15 +43,22 @@ serverapp = "{server_app}"
 clientapp = "{client_app}"
 [tool.flwr.app.config]
 resume = {resume}
+keys = {keys}
 """
 
 
 def run_on_ray(folder: RunFolder) -> None:
     log_file = folder.path / "flower.log"
-    with private_home() as (home, environment), log_file.open("a") as log:
+    # The other hosts of a cluster share the run folder's disk, but not this host's temporary folder.
+    shared = folder.path.parent if os.environ.get("RAY_ADDRESS") else None
+    with (
+        tempfile.TemporaryDirectory(prefix=".fairfl-keys-", dir=shared) as key_folder,
+        private_home() as (home, environment),
+        log_file.open("a") as log,
+    ):
         (app := home / "app").mkdir()
-        resume = json.dumps(str(folder.path), ensure_ascii=False)
-        pyproject = _APP.format(server_app=SERVER_APP, client_app=CLIENT_APP, resume=resume)
+        resume, keys = (json.dumps(str(path), ensure_ascii=False) for path in (folder.path, key_folder))
+        pyproject = _APP.format(server_app=SERVER_APP, client_app=CLIENT_APP, resume=resume, keys=keys)
         (app / "pyproject.toml").write_text(pyproject, encoding="utf-8")
         _start_superlink(environment, log)
         run_id = _flwr(environment, "run", str(app), "--federation-config", _resources(folder))["run-id"]
@@ -93,7 +100,8 @@ def private_home() -> Iterator[tuple[Path, dict[str, str]]]:
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
             "FLWR_HOME": str(home / "flwr"),
             "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": str(port),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Keeps Ray's listeners on loopback, unless other hosts must reach them.
+            **({} if os.environ.get("RAY_ADDRESS") else {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}),
             "NO_PROXY": ",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
             "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
             "PYTHONPATH": os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path),

@@ -73,8 +73,11 @@ class RoundLoop:
             }
 
     def _test(self, round: int) -> None:
-        for name, total in self.model_sum.items():
-            self.model[name] = np.asarray(total / self.finished, self.model[name].dtype)
+        if self.model_sum:
+            self.model = {
+                name: np.asarray(self.model_sum[name] / self.finished, array.dtype)
+                for name, array in self.model.items()
+            }
         requests = self.strategy.configure_evaluate(round, to_record(self.model), self.briefing, self.grid)
         replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
         self.strategy.aggregate_evaluate(round, replies)

@@ -1,16 +1,18 @@
 """The server's side of a simulated run, on whichever Grid."""
 
+import os
 import shlex
 import shutil
 from pathlib import Path
 
-from flwr.app import UserConfig
+from flwr.app import Context, UserConfig
 from flwr.serverapp import Grid
 from threadpoolctl import threadpool_limits
 
 from fairfl_flower.config.layers import parse_assignments
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.runtime.experiments import load_experiment
+from fairfl_flower.runtime.local_engine import usable_cores
 from fairfl_flower.runtime.preflight import preflight
 from fairfl_flower.runtime.rounds import RoundLoop
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -31,14 +33,20 @@ def folder_for(run_config: UserConfig) -> RunFolder:
     return folder
 
 
-def simulate(grid: Grid, run_id: int, folder: RunFolder) -> None:
+def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
     # One BLAS thread, so that the server's sums do not depend on the cores at hand.
     with folder.locked(), threadpool_limits(1, "blas"):
         if folder.completed:
             return
         sites = simulated_sites(folder.experiment)
         save_sensor_samples(folder.path / "sensors.safetensors", sites)
-        with simulated_keys(run_id, list(sites), folder.simulated_sites) as keys:
-            RoundLoop(SealedGrid(grid, run_id, keys), folder).run()
+        # Enough to keep every core busy. A Ray cluster's size is not known here.
+        window = (
+            None
+            if os.environ.get("RAY_ADDRESS")
+            else max(4 * usable_cores(), 2 * (folder.experiment.runtime.workers or 0))
+        )
+        with simulated_keys(context, list(sites), folder.simulated_sites) as keys:
+            RoundLoop(SealedGrid(grid, context.run_id, keys, window), folder).run()
         # It served only to resume.
         shutil.rmtree(folder.simulated_sites)

@@ -40,10 +40,14 @@ class SealedGrid(Grid):
     """Seals what it sends and opens what it receives.
 
     Its node ids are the sites' positions in `keys`. They are the same in every run, unlike Flower's own,
-    and hide that one simulated node may host several sites.
+    and hide that one simulated node may host several sites. `window` bounds the requests under way, and
+    with them the memory that an exchange takes.
     """
 
-    def __init__(self, inner: Grid, run_id: int, keys: Mapping[str, bytes]) -> None:
+    def __init__(
+        self, inner: Grid, run_id: int, keys: Mapping[str, bytes], window: int | None = None
+    ) -> None:
+        self._window = window or len(keys)
         self.sites = tuple(keys)
         self.traffic = Traffic()
         self._inner, self._run_id, self._keys = inner, run_id, keys
@@ -136,8 +140,12 @@ class SealedGrid(Grid):
     ) -> Iterator[Message]:
         """Replies as they arrive. One that misses the timeout is absent."""
         deadline = time.monotonic() + (timeout or float("inf"))
-        waiting = self.push_messages(messages)
-        while waiting and time.monotonic() < deadline:
+        unsent = iter(messages)
+        waiting: list[str] = []
+        while time.monotonic() < deadline:
+            waiting += self.push_messages(itertools.islice(unsent, self._window - len(waiting)))
+            if not waiting:
+                break
             yield from _poll(self.pull_messages, waiting)
             waiting = [message_id for message_id in waiting if message_id in self._awaited]
         for message_id in waiting:

@@ -15,13 +15,13 @@ from fairfl_flower.security.site_mod import Credentials
 
 
 @contextmanager
-def simulated_keys(run_id: int, sites: Sequence[str], state_root: Path) -> Iterator[dict[str, bytes]]:
+def simulated_keys(context: Context, sites: Sequence[str], state_root: Path) -> Iterator[dict[str, bytes]]:
     """The server's copy of each site's key. The nodes find theirs by the run id."""
     keys = {site: new_key() for site in sites}
     entries = [
         [site, key.hex(), str(state_root / str(number))] for number, (site, key) in enumerate(keys.items())
     ]
-    folder = _folder(run_id)
+    folder = _folder(context)
     folder.mkdir(mode=0o700)
     try:
         (folder / "sites.json").write_text(json.dumps(entries))
@@ -33,14 +33,16 @@ def simulated_keys(run_id: int, sites: Sequence[str], state_root: Path) -> Itera
 def hosted_sites(context: Context) -> dict[str, Credentials]:
     """Sites are dealt to the nodes in turn, so an experiment runs the same on any number of nodes."""
     node, nodes = int(context.node_config["partition-id"]), int(context.node_config["num-partitions"])
-    entries = _entries(context.run_id)[node::nodes]
+    entries = _entries(_folder(context))[node::nodes]
     return {site: Credentials(bytes.fromhex(key), Path(folder)) for site, key, folder in entries}
 
 
 @lru_cache(maxsize=1)
-def _entries(run_id: int) -> list[list[str]]:
-    return json.loads((_folder(run_id) / "sites.json").read_text())
+def _entries(folder: Path) -> list[list[str]]:
+    return json.loads((folder / "sites.json").read_text())
 
 
-def _folder(run_id: int) -> Path:
-    return Path(tempfile.gettempdir()) / f"fairfl-keys-{run_id}"
+def _folder(context: Context) -> Path:
+    """The run config may name a parent folder that all hosts of a Ray cluster share."""
+    parent = str(context.run_config.get("keys", "")) or tempfile.gettempdir()
+    return Path(parent) / f".fairfl-keys-{context.run_id}"

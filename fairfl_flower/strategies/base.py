@@ -17,6 +17,7 @@ from fairfl_flower.strategies.averaging import weighted_mean
 from fairfl_flower.strategies.exchange import Exchange
 from fairfl_flower.strategies.federation import Federation
 from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.spool import Spool
 from fairfl_flower.strategies.updates import Update, first_mismatch
 from fairfl_flower.trees import Tree, Weights, non_finite
 
@@ -53,8 +54,7 @@ class Method(Strategy):
 
     def select(self, round: Round) -> list[str]:
         """The sites that train. The others only validate."""
-        sites = self.federation.sites
-        count = max(int(self.federation.experiment.training.participation * len(sites) + 0.5), 1)
+        sites, count = self.federation.sites, self.federation.sites_per_round
         return [sites[k] for k in sorted(round.rng("selection").choice(len(sites), count, replace=False))]
 
     def model_for(self, site: str, model: Weights) -> Weights:
@@ -97,14 +97,15 @@ class Method(Strategy):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord, MetricRecord]:
-        round = self.round
+        round, spool, selected = self.round, Spool(), set(self.round.selected)
 
         def parse(site: str, reply: Tree) -> tuple[GroupCounts, Update | None]:
             validation = self._counts(reply["validation"])
-            if reply["update"] is None or site not in round.selected:
+            if reply["update"] is None or site not in selected:
                 return validation, None
             if fault := self.fault_in(reply["update"]["model"], like=round.model):
                 raise ValueError(fault)
+            reply["update"]["model"] = spool.keep(reply["update"]["model"])
             return validation, Update.from_tree(
                 reply["update"], site, self.federation.sizes[site], validation
             )

@@ -22,6 +22,10 @@ class Federation:
     def sites(self) -> list[str]:
         return list(self.sizes)
 
+    @property
+    def sites_per_round(self) -> int:
+        return max(int(self.experiment.training.participation * len(self.sizes) + 0.5), 1)
+
     def vector(self, model: Weights) -> np.ndarray:
         """The trainable parameters end to end, in float64."""
         return np.concatenate([model[name].ravel() for name in self.parameters], dtype=np.float64)
@@ -29,7 +33,7 @@ class Federation:
     def with_vector(self, model: Weights, vector: np.ndarray) -> Weights:
         """`model` with its trainable parameters taken from `vector`, and its buffers as they are."""
         parts = np.split(vector, np.cumsum([model[name].size for name in self.parameters])[:-1])
-        return model | {
+        return dict(model) | {
             name: part.reshape(model[name].shape).astype(model[name].dtype)
             for name, part in zip(self.parameters, parts, strict=True)
         }

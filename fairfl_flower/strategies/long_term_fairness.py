@@ -44,7 +44,7 @@ class LongTermFairness(Method):
 
     def setup(self) -> None:
         sites = self.federation.sites
-        self.m = max(int(self.federation.experiment.training.participation * len(sites) + 0.5), 1)
+        self.m = self.federation.sites_per_round
         if self.settings.beta > self.m / len(sites):
             raise UserError(
                 f"strategy.beta: with {self.m} of {len(sites)} sites a round, each can have a share of at "

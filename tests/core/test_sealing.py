@@ -262,7 +262,7 @@ def test_nothing_but_the_hello_crosses_the_grid_in_clear(quick_run, monkeypatch)
 
 def test_simulated_keys_are_private_distinct_and_removed(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with simulated_keys(5, ["a", "b"], Path("state")) as keys:
+    with simulated_keys(Context(5, 1, {}, RecordDict(), {}), ["a", "b"], Path("state")) as keys:
         (folder,) = tmp_path.iterdir()
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
         assert len(set(keys.values())) == 2
