@@ -27,7 +27,7 @@ class _Scaled(nn.Module):
         batch = torch.empty(0, *trained.schema.shape)
         self.register_buffer("mean", per_channel(trained.schema.mean, batch))
         self.register_buffer("std", per_channel(trained.schema.std, batch))
-        self.model = trained.model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.model = trained.model.to(memory_format=torch.contiguous_format)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.model((inputs - self.mean) / self.std).softmax(dim=1)
