@@ -41,6 +41,11 @@ class DatasetSettings(ImageOptions, SignalOptions):
     categorical: list[str] = Field(default_factory=list)
 
     @property
+    def is_own(self) -> bool:
+        """Whether it is a user's data, of which we know nothing and for which there is no recipe."""
+        return self.name in ("csv", "image-folder", "wfdb") or ":" in self.name
+
+    @property
     def group_columns(self) -> list[tuple[str, list[float]]]:
         """Each column of `groups`, with its bins' edges if it has any."""
         entries: list[dict[str, list[float]]]

@@ -14,6 +14,8 @@ _COMMA_NUMBER = r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?"
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 # Digits that a number would lose: a leading zero, or more than a float holds.
 CODE = r"0[0-9]+|[0-9]{16,}"
+# What a spreadsheet shows for a failed formula: #DIV/0!, #NAME?, Err:502.
+_FORMULA_ERROR = r"#[A-Z][A-Z0-9/]+[!?]|Err:[0-9]{3}"
 
 
 def find_column(frame: pd.DataFrame, name: str, key: str) -> str:
@@ -43,6 +45,12 @@ def levels_of(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Indexes (-1 where missing) into the sorted values, each in its commonest spelling."""
     codes, values = pd.factorize(column)
     spellings = as_text(pd.Series(values))
+    failed = np.flatnonzero(spellings.astype("string").str.fullmatch(_FORMULA_ERROR, na=False))
+    if len(failed):
+        raise UserError(
+            f"'{column.name}' has the spreadsheet error {spellings[failed[0]]} in row "
+            f"{some(column.index[np.isin(codes, failed)])}. Write the value that belongs there."
+        )
     counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(values))).groupby(spellings).sum()
     levels = in_order(counts.sort_values(ascending=False, kind="stable").index)
     return np.array([*places(spellings.fillna(""), levels), -1])[codes], levels

@@ -1,11 +1,11 @@
 """A table's columns, summarised for the server and turned into numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from fairfl_flower.datasets.columns import as_text, is_numeric, levels_of
+from fairfl_flower.datasets.columns import as_text, find_column, is_numeric, levels_of
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import fold, places, some
 from fairfl_flower.datasets.problems import Problems
@@ -40,6 +40,18 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
                 _fill(encoded[:, start : start + feature.width], feature, frame[names[fold(feature.name)]])
             start += feature.width
     return encoded
+
+
+def unknown_categories(features: Sequence[Feature], frame: pd.DataFrame) -> Iterator[str]:
+    """They are encoded as zeros, which suits a rare category but not another spelling of a known one."""
+    for feature in features:
+        if feature.categories:
+            codes, levels = levels_of(frame[find_column(frame, feature.name, "INPUT")])
+            if len(new := np.flatnonzero(np.array(places(levels, feature.categories)) < 0)):
+                yield (
+                    f"'{feature.name}' has {some(levels[k] for k in new)} in {np.isin(codes, new).sum():,} "
+                    f"of {len(codes):,} rows, but the model knows only {some(feature.categories)}."
+                )
 
 
 def numbers_in(column: pd.Series) -> np.ndarray:

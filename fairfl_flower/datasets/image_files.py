@@ -44,20 +44,11 @@ class Listing:
         return self.root.joinpath(*min(found, key=len)) if found else None
 
 
-def data_folder(path: Path | None, content: str) -> Path:
-    if path is None:
-        raise UserError(f"dataset.path is missing. Name the folder with {content}.")
-    if not path.is_dir():
-        raise UserError(f"dataset.path: there is no folder {path}. Name the folder with {content}.")
-    return path
-
-
 def list_folder(root: Path) -> Listing:
     listing = Listing(root, [], [])
     try:
         for parts in _walk(root, (), frozenset()):
-            suffix = "." + parts[-1].rpartition(".")[2].lower()
-            is_image = suffix in SUFFIXES or _is_dicom(root.joinpath(*parts))
+            is_image = parts[-1].lower().endswith(tuple(SUFFIXES)) or _is_dicom(root.joinpath(*parts))
             (listing.images if is_image else listing.others).append(parts)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
@@ -71,6 +62,7 @@ def locate(names: pd.Series, listing: Listing, table: Path) -> list[Parts]:
         name = fold(parts[-1])
         for key in {name, name.rpartition(".")[0] or name}:
             by_name[key].append(parts)
+    padded = {key.lstrip("0") or "0": key for key in by_name if key.isdigit()}
     exact = set(listing.images)
     rows: dict[Parts, object] = {}
     problems = []
@@ -81,7 +73,8 @@ def locate(names: pd.Series, listing: Listing, table: Path) -> list[Parts]:
             continue
         found = [given] if given in exact else _best_matches(given, by_name[fold(given[-1])])
         if not found:
-            problems.append(f"  row {row}: there is no image {name}")
+            hint = f" (there is {padded[name]}: a spreadsheet drops leading zeros)" if name in padded else ""
+            problems.append(f"  row {row}: there is no image {name}{hint}")
         elif len(found) > 1:
             problems.append(f"  row {row}: {name} could be {' or '.join(map('/'.join, found[:2]))}")
         elif rows.setdefault(found[0], row) != row:

@@ -20,7 +20,7 @@ MAX_PIXELS = 64_000_000
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", *dicom.SUFFIXES}
 # Images that are not read. They count as images, so that they are named and not passed over.
-SUFFIXES |= {".gif", ".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm", ".nii"}
+SUFFIXES |= {".gif", ".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm", ".nii", ".nii.gz"}
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 # A path, or a file's content.

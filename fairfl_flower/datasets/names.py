@@ -42,6 +42,17 @@ def places(names: Iterable[str], among: Sequence[str]) -> list[int]:
     return [index.get(fold(name), -1) for name in names]
 
 
+def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs that differ only in closing punctuation, or in a space, _ or - between words."""
+    first: dict[str, str] = {}
+    pairs = []
+    for name in names:
+        key = re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", fold(name)).rstrip(".,;: ")
+        if first.setdefault(key, name) != name:
+            pairs.append((first[key], name))
+    return pairs
+
+
 def some(items: Iterable[object], most: int = 5) -> str:
     """The first few, for a message."""
     texts = [str(item) for item in items]

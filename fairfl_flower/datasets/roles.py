@@ -24,12 +24,19 @@ SPLIT_WORDS = {
 }
 
 
+def check_roles(details: pd.DataFrame, settings: DatasetSettings) -> None:
+    """For a reader to tell these mistakes with its own, and before it decodes anything."""
+    with_roles(Layout(np.full(len(details), TRAIN, np.int8)), details, settings)
+
+
 def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings) -> Layout:
     with Problems() as problems:
         seen = set()
         for name, edges in settings.group_columns:
             with problems.noting():
                 column = details[find_column(details, name, "dataset.groups")]
+                if fold(name) == fold(settings.label or ""):
+                    raise UserError(f"dataset.groups: remove '{name}'. Groups are always split by the label.")
                 if column.name in seen:
                     raise UserError(f"dataset.groups lists '{name}' twice. Remove one.")
                 seen.add(column.name)

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
-from fairfl_flower.datasets.names import fold, some, united
+from fairfl_flower.datasets.names import fold, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Kind
 from fairfl_flower.datasets.splits import SiteData, require_few_groups
@@ -110,6 +110,11 @@ def agree(descriptions: Mapping[str, Description]) -> Schema:
                 f"There must be 2 to {MAX_CLASSES:,} classes, but the data has {len(classes):,}: "
                 f"{some(classes)}. Check the labels."
             )
+        for what, names in [("classes", classes), *((f"values of {a.name}", a.levels) for a in attributes)]:
+            problems += [
+                f"'{one}' and '{other}' would be two {what}. Write them alike, or name them more distinctly."
+                for one, other in look_alikes(names)
+            ]
         with problems.noting():
             require_few_groups(len(classes), [len(attribute.titles) for attribute in attributes])
         if first.kind == "table":

@@ -20,9 +20,6 @@ from fairfl_flower.datasets.source import Source
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_rng
 
-# The readers of users' own files, of which we cannot know that each row is another person.
-OWN_DATA = ("csv", "image-folder", "wfdb")
-
 
 @dataclass(frozen=True)
 class SiteData:
@@ -69,7 +66,7 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
         own = dict(
             zip(SPLITS, (_thin(train, source, dataset.rare_classes, rng), validation, test), strict=True)
         )
-        empty = [f"{site} has no {split} examples." for split in SPLITS if not len(own[split])]
+        empty = [f"There are no {split} examples." for split in SPLITS if not len(own[split])]
         sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
             site, source, layout, own, sensor, shared, seed, (*source.notes, *notes, *empty)
@@ -96,8 +93,9 @@ def layout_of(source: Source, settings: DatasetSettings) -> Layout:
     if not (keys := [key for key in ("groups", "patient", "site", "split") if getattr(settings, key)]):
         return layout
     if source.details is None:
+        remedy = "Name the table in dataset.table." if settings.name == "image-folder" else "Remove it."
         raise UserError(
-            "\n".join(f"dataset.{key} names a column, but this data has none. Remove it." for key in keys)
+            "\n".join(f"dataset.{key} names a column, but this data has none. {remedy}" for key in keys)
         )
     from fairfl_flower.datasets.roles import with_roles
 
@@ -182,7 +180,7 @@ def _thin(rows: np.ndarray, source: Source, shares: dict[str, float], rng: np.ra
 
 def _remarks(layout: Layout, experiment: Experiment, dealt: bool) -> Iterator[str]:
     dataset = experiment.dataset
-    if layout.patients is None and (dataset.name in OWN_DATA or ":" in dataset.name):
+    if layout.patients is None and dataset.is_own:
         yield (
             "There is no patient column, so each example counts as another person. If some share a person, "
             "set dataset.patient, or the test results will flatter the model."

@@ -10,6 +10,7 @@ import pandas as pd
 
 from fairfl_flower.datasets.columns import as_text, find_column, labels_of, typed
 from fairfl_flower.datasets.names import fold
+from fairfl_flower.datasets.workbooks import workbook_rows
 from fairfl_flower.errors import UserError
 
 __all__ = ["as_text", "find_column", "labels_of", "read_table"]
@@ -46,7 +47,7 @@ def read_table(
         else:
             if path.stat().st_size > MAX_BYTES:
                 raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Save it as Parquet.")
-            rows, separator = (_workbook(path), ",") if _is_workbook(path) else delimited_rows(path)
+            rows, separator = (workbook_rows(path), ",") if _is_workbook(path) else delimited_rows(path)
             frame = _under_header(rows, path, keep | {fold(name) for name in expect if name})
     except OSError as error:
         raise UserError(f"{key}: cannot read {path}: {error.strerror or error}.") from error
@@ -79,19 +80,6 @@ def _parquet(path: Path) -> pd.DataFrame:
         raise UserError(f"{path} is damaged, or is not a Parquet file ({error}).") from error
     frame = frame.reset_index(drop=not any(frame.index.names))
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
-
-
-def _workbook(path: Path) -> Rows:
-    try:
-        sheets = pd.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
-    except OSError:
-        raise
-    except Exception as error:
-        raise UserError(f"{path} is damaged, protected, or not an xlsx workbook ({error}).") from error
-    filled = {name: sheet.fillna("#ERROR") for name, sheet in sheets.items() if len(sheet)}
-    if len(filled) > 1:
-        raise UserError(f"{path} has data on several sheets ({', '.join(filled)}). Save the one alone.")
-    return {number: row for sheet in filled.values() for number, row in enumerate(sheet.values.tolist(), 1)}
 
 
 def delimited_rows(path: Path) -> tuple[Rows, str]:

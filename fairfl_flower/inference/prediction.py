@@ -1,5 +1,6 @@
 """Predictions for new images, records or rows."""
 
+import logging
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -33,7 +34,8 @@ def predict(
     """
     if out is not None:
         require_new_file(Path(out))
-    if not Path(inputs).exists():
+    # A WFDB record is named without its header's ending.
+    if not (Path(inputs).exists() or Path(f"{inputs}.hea").exists()):
         raise UserError(f"There is no file or folder {inputs}.")
     trained = TrainedModel.load(Path(folder), site)
     dataset, schema = trained.experiment.dataset, trained.schema
@@ -41,6 +43,11 @@ def predict(
     ids, raw = resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
     columns = ["id", "prediction", *(f"p_{name}" for name in schema.classes)]
     probabilities = _probabilities(trained, raw)
+    if schema.kind == "table":
+        from fairfl_flower.datasets.encoding import unknown_categories
+
+        for text in unknown_categories(schema.features, raw):
+            logging.getLogger(__name__).warning("Warning: %s", text)
     rows = [
         dict(zip(columns, [name, schema.classes[best], *each], strict=True))
         for name, best, each in zip(

@@ -32,7 +32,7 @@ def build_model(
     Only the `starting` model reads pretrained weights: a site is about to load those that it was sent.
     """
     if starting:
-        _check_transfer(settings)
+        check_settings(settings)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "model"))
         model = _network(settings, shape, classes, download=starting and settings.pretrained)
@@ -58,8 +58,11 @@ def _network(settings: ModelSettings, shape: tuple[int, ...], classes: int, *, d
     return plugins.resolve("model.name", name, BUILT_IN)(shape, classes)
 
 
-def _check_transfer(settings: ModelSettings) -> None:
+def check_settings(settings: ModelSettings) -> None:
+    """What can be found wrong without the data."""
     name = settings.name
+    if not name.startswith(hub.PREFIX):
+        plugins.resolve("model.name", name, BUILT_IN)
     if settings.pretrained and settings.weights:
         raise UserError("model.pretrained and model.weights both give the starting weights. Remove one.")
     if settings.pretrained and not (name in resnet.BLOCKS or name.startswith(hub.PREFIX)):

@@ -9,6 +9,11 @@ from fairfl_flower.config.layers import Layer, from_settings, merge, origin_of, 
 from fairfl_flower.config.toy import toy_layer
 from fairfl_flower.errors import UserError
 
+# Unless `model.name` is given. The general default is for images.
+_MODELS = dict.fromkeys(("csv", "adult", "mimic"), "mlp") | dict.fromkeys(
+    ("wfdb", "ptb", "ptb-xl"), "resnet18-1d"
+)
+
 
 def load_experiment(
     files: Sequence[str | Path] = (), settings: Mapping[str, Any] | None = None
@@ -21,6 +26,9 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
     experiment = validate(Experiment, merge(layers), layers)
     if experiment.dataset.name == "toy-digits":
         experiment = validate(Experiment, merge([toy_layer(experiment), *layers]), layers)
+    elif experiment.dataset.name in _MODELS and "name" not in experiment.model.model_fields_set:
+        model = experiment.model.model_copy(update={"name": _MODELS[experiment.dataset.name]})
+        experiment = experiment.model_copy(update={"model": model})
 
     # Only now: a misspelt key should not wait for PyTorch.
     from fairfl_flower.strategies import find_method

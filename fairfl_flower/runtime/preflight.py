@@ -1,5 +1,6 @@
 """Everything that can be found wrong before round 1, found before a run folder is made."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -16,13 +17,16 @@ from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import SMALL_GROUP
-from fairfl_flower.models import build_model, get_weights, trainable_names
+from fairfl_flower.models import build_model, check_settings, get_weights, trainable_names
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.federation import Federation
 from fairfl_flower.trees import Weights
+
+# Fewer optimiser steps than this seldom move a new network off the commonest class.
+FEW_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,16 @@ def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
 
 def preflight(experiment: Experiment) -> Findings:
     """Raises one UserError that lists all that would stop the run."""
-    sites = simulated_sites(experiment, fresh=True)
-    descriptions = {site: describe(data) for site, data in sites.items()}
-    schema = agree(descriptions)
+    try:
+        sites = simulated_sites(experiment, fresh=True)
+        descriptions = {site: describe(data) for site, data in sites.items()}
+        schema = agree(descriptions)
+    except UserError as error:
+        others = [
+            *_problem(lambda: check_settings(experiment.model)),
+            *_problem(lambda: pick_device(experiment.runtime)),
+        ]
+        raise UserError("\n".join([str(error), *others])) from error
     sample = Examples.of(next(iter(sites.values())), "train", schema)
     problems = [
         *_unknown_sites(experiment, sites),
@@ -79,6 +90,8 @@ def preflight(experiment: Experiment) -> Findings:
         for split in SPLITS
     }
     warnings = [*gather_notes(descriptions), *_thin_groups(counts)]
+    if experiment.dataset.is_own and not method.grows_trees:
+        warnings += _few_steps(experiment, max(each.examples for each in descriptions.values()))
     skew = experiment.clients.partition
     if skew.kind == "alpha" and (unowned := len(schema.classes) - len(sites) * skew.classes_per_site) > 0:
         warnings.append(
@@ -139,6 +152,16 @@ def _try_model(experiment: Experiment, sample: Examples) -> None:
     if (size := sum(tensor.nbytes for tensor in model.state_dict().values())) > MAX_MESSAGE_BYTES:
         raise UserError(
             f"model.name: '{name}' takes {size:,} bytes, and a message holds {MAX_MESSAGE_BYTES:,}."
+        )
+
+
+def _few_steps(experiment: Experiment, examples: int) -> Iterator[str]:
+    training = experiment.training
+    steps = training.rounds * training.local_epochs * math.ceil(examples / training.batch_size)
+    if steps < FEW_STEPS:
+        yield (
+            f"The largest site takes only {steps} training steps in the whole run, so the model may learn "
+            "little. Lower training.batch_size, or raise training.rounds or training.local_epochs."
         )
 
 

@@ -1,6 +1,8 @@
 """Tables as programs and spreadsheets save them."""
 
 import csv
+import re
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -66,11 +68,41 @@ def test_a_workbook_error_is_not_taken_for_missing_and_a_second_sheet_is_named(t
     for row in (["a", "b"], [1, "#DIV/0!"], [2, 3]):
         book.active.append(row)
     book.save(tmp_path / "t.xlsx")
-    assert read_table(tmp_path / "t.xlsx")["b"].tolist() == ["#ERROR", "3"]
+    assert read_table(tmp_path / "t.xlsx")["b"].tolist() == ["#DIV/0!", "3"]
     book.create_sheet("Later").append([1])
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(UserError, match=r"several sheets.*Later"):
         read_table(tmp_path / "t.xlsx")
+
+
+def workbook(path, *rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+    return path
+
+
+def test_na_is_missing_in_a_workbook_as_in_its_csv_copy(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", ["a", "b"], [1, "#N/A"], [2, 3], [3])
+    np.testing.assert_array_equal(read_table(path)["b"], [np.nan, 3, np.nan])
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#NAME?", "#REF!", "Err:502"])
+def test_a_spreadsheet_error_is_no_class(read, error):
+    with pytest.raises(UserError, match=r"'label' has the spreadsheet error .* in row 3"):
+        labels_of(read(CLEAN.replace("well", error))["label"], "file")
+
+
+def test_a_formula_needs_a_stored_value_which_may_be_empty_text(tmp_path):
+    path = workbook(tmp_path / "t.xlsx", ["a", "b"], [1, "=A2*2"], [2, '=""'])
+    with pytest.raises(UserError, match="formula in B2, B3 has no stored value"):
+        read_table(path)
+    with zipfile.ZipFile(path) as written, zipfile.ZipFile(tmp_path / "saved.xlsx", "w") as saved:
+        for name in written.namelist():
+            content = re.sub(rb"A2\*2</f><v( ?/|></v)>", b"A2*2</f><v>2</v>", written.read(name))
+            saved.writestr(name, content.replace(b'r="B3"', b'r="B3" t="str"'))
+    np.testing.assert_array_equal(read_table(tmp_path / "saved.xlsx")["b"], [2, np.nan])
 
 
 def test_named_columns_and_long_ids_stay_text(read):

@@ -6,10 +6,11 @@ import numpy as np
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import cache_root
-from fairfl_flower.datasets.image_files import data_folder, list_folder
+from fairfl_flower.datasets.image_files import list_folder
 from fairfl_flower.datasets.image_sets import resized
 from fairfl_flower.datasets.parquet_images import labelled_parquet, parquet_files
 from fairfl_flower.datasets.readers.published import in_published_order
+from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.errors import UserError
 
@@ -22,7 +23,7 @@ def read(settings: DatasetSettings) -> Source:
     shape = (3, *[settings.image_size or 32] * 2)
     if settings.path is None:
         return _from_batches(cache_root(), shape, download=True)
-    folder = data_folder(settings.path, "CIFAR-10")
+    folder = data_folder(settings, "CIFAR-10")
     for root in (folder, folder.parent) if folder.name == BATCHES else (folder,):
         if (root / BATCHES).is_dir():
             return _from_batches(root, shape, download=False)

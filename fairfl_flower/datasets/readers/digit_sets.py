@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_files import Listing, data_folder, list_folder
+from fairfl_flower.datasets.image_files import Listing, list_folder
 from fairfl_flower.datasets.image_sets import ImageSet, resized
 from fairfl_flower.datasets.parquet_images import labelled_parquet, parquet_files
 from fairfl_flower.datasets.readers.published import in_published_order
+from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.errors import UserError
 
@@ -20,20 +21,20 @@ Split = tuple[np.ndarray, np.ndarray]
 
 
 def read_usps(settings: DatasetSettings) -> Source:
-    listing = list_folder(data_folder(settings.path, "usps.bz2 and usps.t.bz2"))
+    listing = list_folder(data_folder(settings, "usps.bz2 and usps.t.bz2"))
     files = (_require(listing, f"{name}.bz2", name) for name in ("usps", "usps.t"))
     return _joined([_libsvm(file) for file in files], settings.image_size or 16)
 
 
 def read_synth_digits(settings: DatasetSettings) -> Source:
-    listing = list_folder(data_folder(settings.path, "synth_train_32x32.mat and synth_test_32x32.mat"))
+    listing = list_folder(data_folder(settings, "synth_train_32x32.mat and synth_test_32x32.mat"))
     names = (f"synth_{split}_32x32" for split in ("train", "test"))
     files = (_require(listing, f"{name}.mat", f"{name}_small.mat") for name in names)
     return _joined([_matlab(file) for file in files], settings.image_size or 32)
 
 
 def read_mnist_m(settings: DatasetSettings) -> Source:
-    listing = list_folder(data_folder(settings.path, "MNIST-M"))
+    listing = list_folder(data_folder(settings, "MNIST-M"))
     if files := parquet_files(listing):
         found = labelled_parquet(files, listing.root)
         images, (labels, test) = found.images, in_published_order(found, CLASSES, listing.root)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_files import data_folder
 from fairfl_flower.datasets.image_sets import resized
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.datasets.readers.digit_sets import CLASSES, read_mnist_m, read_synth_digits, read_usps
 from fairfl_flower.datasets.readers.idx import read_mnist
+from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.errors import UserError
 
@@ -25,7 +25,7 @@ READERS = {
 
 
 def read(settings: DatasetSettings) -> Source:
-    root = data_folder(settings.path, "the folders MNIST, mnist_m, usps and SynthDigits")
+    root = data_folder(settings, "the folders MNIST, mnist_m, usps and SynthDigits")
     if settings.task and fold(settings.task) != STAND_IN_TASK:
         raise UserError(f"dataset.task: digits has no '{settings.task}'. Remove it, or use {STAND_IN_TASK}.")
     folders = _folders(root, [name for name in READERS if name != "synth-digits" or not settings.task])

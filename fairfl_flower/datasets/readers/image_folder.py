@@ -10,7 +10,6 @@ from fairfl_flower.datasets.image_files import (
     SPLIT_NAMES,
     Listing,
     Parts,
-    data_folder,
     list_folder,
     locate,
     unlisted_note,
@@ -20,6 +19,8 @@ from fairfl_flower.datasets.labelled_images import LabelledImages
 from fairfl_flower.datasets.names import fold, in_order, places, some
 from fairfl_flower.datasets.parquet_images import is_parquet, labelled_parquet, parquet_files
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.readers.unpacked import data_folder
+from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables import as_text, find_column, labels_of, read_table
 from fairfl_flower.errors import UserError
@@ -36,7 +37,7 @@ def _find(settings: DatasetSettings) -> LabelledImages:
     path = settings.path
     if path and path.is_file() and is_parquet(path.name) and not settings.table:
         return labelled_parquet([path], path.parent, settings.file, settings.label)
-    listing = list_folder(data_folder(path, "the images"))
+    listing = list_folder(data_folder(settings, "the images"))
     if settings.table:
         return _from_table(listing, listing.root / settings.table.replace("\\", "/"), settings)
     # Pictures beside Parquet files belong to the data set's description.
@@ -97,6 +98,8 @@ def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> Labe
         with problems.noting():
             label = find_column(table, settings.label or "label", "dataset.label")
             labels, classes = labels_of(table[label], path)
+        with problems.noting():
+            check_roles(table, settings)
         files = locate(as_text(table[_file_column(table, settings.file, path)]), listing, path)
     return LabelledImages(
         ImageSet.of_files(listing.paths(files)),

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_files import Listing, data_folder, list_folder, locate, unlisted_note
+from fairfl_flower.datasets.image_files import Listing, list_folder, locate, unlisted_note
 from fairfl_flower.datasets.image_sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables import as_text, find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
@@ -40,7 +41,7 @@ def read(settings: DatasetSettings) -> Source:
     task = _hyphenated(settings.task or THREE_CLASS)
     if task not in (tasks := (THREE_CLASS, *FINDINGS)):
         raise UserError(f"dataset.task: nih-chest-xray has no '{settings.task}'. {suggestion(task, tasks)}")
-    listing = list_folder(data_folder(settings.path, f"{TABLES[0]} and the images"))
+    listing = list_folder(data_folder(settings, f"{TABLES[0]} and the images"))
     path = listing.root / settings.table if settings.table else _find_table(listing)
     rows = _read_rows(path)
     with Problems() as problems:

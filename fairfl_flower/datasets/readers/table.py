@@ -18,11 +18,10 @@ from fairfl_flower.datasets.columns import (
     levels_of,
 )
 from fairfl_flower.datasets.encoding import encode, numbers_in
-from fairfl_flower.datasets.layout import Layout
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
 from fairfl_flower.datasets.names import NUMBER, fold, places, some
 from fairfl_flower.datasets.problems import Problems
-from fairfl_flower.datasets.roles import with_roles
+from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables import read_table
@@ -67,7 +66,7 @@ def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) ->
         with problems.noting():
             labels, classes = _labels(frame, settings.label, origin)
         with problems.noting():
-            with_roles(Layout(np.zeros(len(frame), np.int8)), frame, settings)
+            check_roles(frame, settings)
         inputs = features_of(frame, settings, origin)
     return Source(inputs, labels, classes, details=frame, notes=_leaks(inputs, labels))
 

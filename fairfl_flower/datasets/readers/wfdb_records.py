@@ -12,6 +12,7 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
 from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
+from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables import find_column, labels_of, read_table
@@ -30,6 +31,8 @@ def read(settings: DatasetSettings) -> Source:
     with Problems() as problems:
         with problems.noting():
             labels, classes = labels_of(table[find_column(table, settings.label, "dataset.label")], path)
+        with problems.noting():
+            check_roles(table, settings)
         headers = _listed_headers(table[find_column(table, settings.file, "dataset.file")], folder, path)
         form = Form.of(settings, headers)
         signals, notes = read_records(headers, form)
