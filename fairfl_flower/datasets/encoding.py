@@ -42,11 +42,14 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
     return encoded
 
 
-def unknown_categories(features: Sequence[Feature], frame: pd.DataFrame) -> Iterator[str]:
-    """They are encoded as zeros, which suits a rare category but not another spelling of a known one."""
+def unfamiliar_values(features: Sequence[Feature], frame: pd.DataFrame) -> Iterator[str]:
+    """What `encode` passes over. That suits a rare category, but not another spelling or a lost column."""
     for feature in features:
+        column = frame[find_column(frame, feature.name, "INPUT")]
+        if not feature.flags_missing and (gaps := column.isna().sum()):
+            yield f"'{feature.name}' is empty in {gaps:,} of {len(column):,} rows, but never was in training."
         if feature.categories:
-            codes, levels = levels_of(frame[find_column(frame, feature.name, "INPUT")])
+            codes, levels = levels_of(column)
             if len(new := np.flatnonzero(np.array(places(levels, feature.categories)) < 0)):
                 yield (
                     f"'{feature.name}' has {some(levels[k] for k in new)} in {np.isin(codes, new).sum():,} "

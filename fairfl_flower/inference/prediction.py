@@ -44,9 +44,9 @@ def predict(
     columns = ["id", "prediction", *(f"p_{name}" for name in schema.classes)]
     probabilities = _probabilities(trained, raw)
     if schema.kind == "table":
-        from fairfl_flower.datasets.encoding import unknown_categories
+        from fairfl_flower.datasets.encoding import unfamiliar_values
 
-        for text in unknown_categories(schema.features, raw):
+        for text in unfamiliar_values(schema.features, raw):
             logging.getLogger(__name__).warning("Warning: %s", text)
     rows = [
         dict(zip(columns, [name, schema.classes[best], *each], strict=True))

@@ -153,3 +153,6 @@ def test_a_run_learns_to_tell_rhythms_apart(tmp_path, quick_run):
     dataset = {f"dataset.{key}": value for key, value in (KEYS | {"path": str(tmp_path)}).items()}
     summary = quick_run(dataset | {"model.name": "mlp", "clients.count": 2, "training.batch_size": 4})
     assert summary["sites"]["site-0"]["accuracy"] == 1
+    predicted = [fairfl_flower.predict(summary["folder"], tmp_path / name)[0] for name in ("r0", "r1.hea")]
+    assert [row["id"] for row in predicted] == ["r0", "r1"]
+    assert predicted[0]["prediction"] != predicted[1]["prediction"]

@@ -64,9 +64,10 @@ def test_a_site_too_small_to_test_is_named_once_and_still_trains(settings, quick
     assert summary["sites"]["EZ"]["accuracy"] is None
 
 
-def test_predict_warns_of_a_category_that_the_model_does_not_know(settings, quick_run, tmp_path, caplog):
+def test_predict_warns_of_values_that_the_model_never_saw(settings, quick_run, tmp_path, caplog):
     folder = quick_run(settings(clinic()))["folder"]
     fairfl_flower.predict(folder, saved(clinic(3).assign(sex=["f", "M", None]), tmp_path / "new.csv"))
     assert "knows only" not in caplog.text
+    assert "'sex' is empty in 1 of 3 rows" in caplog.text
     fairfl_flower.predict(folder, saved(clinic(3).assign(sex=["Female", "M", None]), tmp_path / "new.csv"))
     assert "'sex' has Female in 1 of 3 rows, but the model knows only F, M." in caplog.text
