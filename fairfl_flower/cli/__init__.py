@@ -8,6 +8,7 @@ from pathlib import Path
 import typer
 
 from fairfl_flower.cli import compare, models, runs
+from fairfl_flower.cli.options import repeat_flags
 from fairfl_flower.cli.output import stderr
 from fairfl_flower.errors import RunFailed, UserError
 
@@ -36,7 +37,7 @@ def main() -> None:
     # As for Ctrl-C, so that workers, daemons and keys are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="fairfl")
+        app(list(repeat_flags(sys.argv[1:])), prog_name="fairfl")
     except Exception as error:
         if os.environ.get("FAIRFL_DEBUG"):
             raise

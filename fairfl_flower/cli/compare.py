@@ -8,7 +8,7 @@ import typer
 
 from fairfl_flower import comparison
 from fairfl_flower.cli import output
-from fairfl_flower.cli.options import Assignments, Files, TensorBoard, files_and_settings
+from fairfl_flower.cli.options import Assignments, Files, TensorBoard, settings_from
 from fairfl_flower.errors import RunFailed, UserError
 
 if TYPE_CHECKING:
@@ -33,13 +33,13 @@ def compare(
     tensorboard: TensorBoard = None,
 ) -> None:
     """Run several methods on the same seeds, and say which differences are more than noise."""
-    files, settings = files_and_settings(files, assignments)
+    settings = settings_from(assignments)
     entries = [entry.strip() for given in strategies or ["fedavg,mwr"] for entry in given.split(",")]
     axes, log = _parse_axes(vary or []), output.tensorboard_logger(tensorboard)
     output.stderr.print("Checking each run's settings and data.")
     with output.progress_bar("Rounds of all runs") as advance:
         result = comparison.compare(
-            *files,
+            *files or [],
             strategies=list(filter(None, entries)),
             seeds=seeds,
             settings=settings,

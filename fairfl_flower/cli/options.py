@@ -1,5 +1,7 @@
 """Arguments that several commands share."""
 
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,12 +20,20 @@ Engine = Annotated[str, typer.Option(metavar="local|ray", help="In-process, or F
 TensorBoard = Annotated[Path | None, typer.Option(metavar="DIR", help="Also write TensorBoard logs there.")]
 
 
-def files_and_settings(
-    files: list[Path] | None, assignments: list[str] | None
-) -> tuple[list[Path], dict[str, Any]]:
-    """`--set a=1 b=2` means two settings, although the parser takes the second for a file."""
+def repeat_flags(arguments: Sequence[str]) -> Iterator[str]:
+    """`--set a=1 b=2` as `--set a=1 --set b=2`, and `--vary` alike. The parser would take b=2 for a file."""
+    flag, is_value = None, False
+    for argument in arguments:
+        is_option = argument.startswith("--")
+        if is_option and (name := argument.partition("=")[0]) in ("--set", "--vary"):
+            flag = name
+        if flag and "=" in argument and not (is_option or is_value or os.path.exists(argument)):  # noqa: PTH110
+            yield flag
+        yield argument
+        is_value = is_option and "=" not in argument
+
+
+def settings_from(assignments: list[str] | None) -> dict[str, Any]:
     from fairfl_flower.config.layers import parse_assignments
 
-    stray = [file for file in files or [] if assignments and "=" in str(file) and not file.exists()]
-    settings = parse_assignments([*(assignments or []), *map(str, stray)])
-    return [file for file in files or [] if file not in stray], settings
+    return parse_assignments(assignments or [])

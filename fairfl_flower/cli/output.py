@@ -92,6 +92,8 @@ def print_results(summary: dict[str, Any]) -> None:
     stdout.print(
         "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
     )
+    for note in summary["notes"]:
+        stdout.print(f"Note: {note}")
     for kind, count in Counter(event["kind"] for event in summary["events"]).items():
         first = next(event for event in summary["events"] if event["kind"] == kind)
         more = f" ({count - 1} more like it in the report)" if count > 1 else ""

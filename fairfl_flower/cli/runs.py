@@ -7,7 +7,7 @@ import typer
 
 import fairfl_flower as fairfl
 from fairfl_flower.cli import output
-from fairfl_flower.cli.options import Assignments, Engine, Files, RunDir, TensorBoard, files_and_settings
+from fairfl_flower.cli.options import Assignments, Engine, Files, RunDir, TensorBoard, settings_from
 
 
 def run(
@@ -20,10 +20,10 @@ def run(
     tensorboard: TensorBoard = None,
 ) -> None:
     """Train, then show how each site's groups are served."""
-    files, settings = files_and_settings(files, assignments)
+    settings = settings_from(assignments)
     log = output.tensorboard_logger(tensorboard)
     with output.progress_bar("Rounds") as advance:
-        summary = fairfl.run(*files, settings=settings, out=out, engine=engine, on_round=advance)  # type: ignore[arg-type]
+        summary = fairfl.run(*files or [], settings=settings, out=out, engine=engine, on_round=advance)  # type: ignore[arg-type]
     output.print_results(summary)
     log(summary["folder"])
 
@@ -37,8 +37,8 @@ def resume(folder: RunDir, engine: Engine = "local") -> None:
 
 def check(files: Files = None, assignments: Assignments = None) -> None:
     """Load the data; print the site x group counts and any problem."""
-    files, settings = files_and_settings(files, assignments)
-    output.print_findings(fairfl.check(*files, settings=settings))
+    settings = settings_from(assignments)
+    output.print_findings(fairfl.check(*files or [], settings=settings))
 
 
 def report(folder: RunDir, tensorboard: TensorBoard = None) -> None:

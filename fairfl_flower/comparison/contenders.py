@@ -41,6 +41,11 @@ def layers_for(
     contender: Contender, everyone: Sequence[Contender], files: Sequence[Layer], flags: Sequence[Layer]
 ) -> list[Layer]:
     """The files, then the contender's preset, then the flags, without other methods' parameters."""
+    for layer in flags:
+        if (named := _named_method(layer)) and all(each.method != named for each in everyone):
+            raise UserError(
+                f"{layer.origin}: strategy.name: {named} is not compared. Add it to --strategies."
+            )
     return [*_keep_own(contender, everyone, files), contender.preset, *_keep_own(contender, everyone, flags)]
 
 

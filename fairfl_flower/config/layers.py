@@ -42,6 +42,19 @@ class _Loader(yaml.SafeLoader):
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
 
+    def construct_as_typed(self, node: yaml.ScalarNode) -> Any:
+        """YAML 1.1 would make 8 of `010`, 202401 of `2024_01` and true of `yes`, though they may be names.
+
+        They stay text, and a setting that wants a number or a switch reads that.
+        """
+        value = yaml.SafeLoader.yaml_constructors[node.tag](self, node)
+        return value if str(value).lower() == node.value.lower() else node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_as_typed)
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_as_typed)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
 
 def read_file(path: Path) -> Layer:
     try:
@@ -103,6 +116,8 @@ def validate(schema: type[Model], values: Tree, layers: Sequence[Layer], under: 
                 message = "should be a section of 'key: value' settings"
             if problem["type"] not in ("unknown_key", "missing") and not isinstance(problem["input"], dict):
                 message += f", but is {str(problem['input'])[:60]!r}"
+            if problem["type"] == "string_type" and isinstance(problem["input"], bool):
+                message += ". Put it in quotes"
             lines.append(": ".join(filter(None, [origin_of(path, layers), ".".join(path), message])))
         raise UserError("\n".join(lines)) from None
 
@@ -147,6 +162,8 @@ def _parse(content: bytes | str, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if "another document" in str(error.problem):
+            hint = " Remove that '---', or give two files."
         raise UserError(f"{origin}{line} is not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise UserError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from None

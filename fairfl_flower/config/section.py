@@ -40,7 +40,7 @@ class Section(BaseModel):
         unknown = [
             InitErrorDetails(
                 type=PydanticCustomError(
-                    "unknown_key", "unknown key. {hint}", {"hint": suggestion(str(key), cls.model_fields)}
+                    "unknown_key", "unknown key. {hint}", {"hint": cls._hint_for(str(key))}
                 ),
                 loc=(str(key),),
                 input=key,
@@ -51,6 +51,16 @@ class Section(BaseModel):
         if unknown:
             raise ValidationError.from_exception_data(cls.__name__, unknown)
         return given
+
+    @classmethod
+    def _hint_for(cls, key: str) -> str:
+        section, dot, rest = key.partition(".")
+        if dot and section in cls.model_fields:
+            return f"Dots are for --set. In a file, write '{section}: {{{rest}: ...}}'."
+        for name, field in cls.model_fields.items():
+            if key in getattr(field.annotation, "model_fields", ()) and key != "name":
+                return f"It belongs under '{name}'."
+        return suggestion(key, cls.model_fields)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -1,5 +1,7 @@
 """A comparison's figures, worked out from its runs' summaries."""
 
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,6 +25,7 @@ RATES = {
     "tprsd": "TPRSD",
 }
 MAX_NOTES = 10
+_ADVERSARY = re.compile(r"clients\.adversaries\.(.+)\.kind")
 LOWER_IS_BETTER = ("tprd", "tprsd")
 COSTS = ("seconds", "bytes_down", "bytes_up", "sealing_share_of_bytes", "sealing_share_of_seconds")
 COLUMNS = (
@@ -50,13 +53,11 @@ class Row:
 
     def result(self, metric: str, site: str | None = None) -> Result:
         values = self.values.get((site, metric), {})
-        value, difference = estimate(values.values()), None
-        if value and value.interval:
-            low, high = value.interval
-            value = replace(value, interval=(max(low, 0), min(high, 1) if metric in RATES else high))
+        value, difference = _within(estimate(values.values()), 0, 1 if metric in RATES else math.inf), None
         if self.baseline and metric in RATES:
             difference = paired_difference(values, self.baseline.values.get((site, metric), {}))
-        return Result(value, difference, verdict(difference, higher_is_better=metric not in LOWER_IS_BETTER))
+        judged = verdict(difference, higher_is_better=metric not in LOWER_IS_BETTER)
+        return Result(value, _within(difference, -1, 1), judged)
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,8 @@ def read_comparison(folder: Path) -> Comparison:
         baseline = next((row for row in rows if row.entry.is_baseline), None)
         for row in rows:
             row.baseline = None if row is baseline else baseline
-    return Comparison(manifest, tables, not_completed, [*_caveats(manifest, partly_tested, thin), *notes])
+    caveats = [*_caveats(manifest, partly_tested, thin), *dict.fromkeys(_unequal_terms(tables)), *notes]
+    return Comparison(manifest, tables, not_completed, caveats)
 
 
 def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
@@ -134,6 +136,12 @@ def _caveats(manifest: Manifest, partly_tested: list[str], thin: int) -> Iterato
         yield "fedavg is not among the methods, so there are no differences and no verdicts."
     if len(manifest.seeds) == 1:
         yield "With one seed there are no intervals and no verdicts: any difference may be chance."
+    keys = [*manifest.shared_settings, *(key for entry in manifest.entries for key in entry.settings)]
+    if cheats := dict.fromkeys(found[1] for key in keys if (found := _ADVERSARY.fullmatch(key))):
+        yield (
+            f"The figures count the sites that cheat ({listed(cheats)}), so a method that gives those a poor "
+            "model scores lower. comparison.csv has each site."
+        )
     if partly_tested:
         yield f"A site without test results is left out of the figures of {listed(partly_tested)}."
     if thin:
@@ -141,6 +149,27 @@ def _caveats(manifest: Manifest, partly_tested: list[str], thin: int) -> Iterato
             f"In {counted(thin, 'run')}, a site's worst group has under {SMALL_GROUP} test examples, "
             "so its WTPR is rough."
         )
+
+
+def _unequal_terms(tables: dict[str, list[Row]]) -> Iterator[str]:
+    """A preset may change more than its method, and the verdict then judges those changes too."""
+    for row in (row for rows in tables.values() for row in rows):
+        if row.baseline:
+            own, other = row.entry.settings, row.baseline.entry.settings
+            keys = [key for key in own | other if not key.startswith("strategy.")]
+            if unequal := [key for key in keys if own.get(key) != other.get(key)]:
+                yield (
+                    f"{row.entry.strategy} and {row.baseline.entry.strategy} also differ in "
+                    f"{listed(unequal)}, so their difference is not the method's alone."
+                )
+
+
+def _within(figure: Estimate | None, least: float, most: float) -> Estimate | None:
+    """With few seeds, Student's interval reaches beyond what the figure can be."""
+    if not (figure and figure.interval):
+        return figure
+    low, high = figure.interval
+    return replace(figure, interval=(max(low, least), min(high, most)))
 
 
 def _cells(figure: Estimate | None) -> tuple[float | None, ...]:

@@ -60,9 +60,10 @@ The figures below say nothing about how the model does there.</p></div>
 <ul>{% for each in worst_small %}{{ cell_in_words(each) }}{% endfor %}</ul>
 {% endif %}
 {% endif %}
-{% if run.shared_test_set or run.notes %}
+{% set tested_alike = run.shared_test_set and untested|length < run.sites|length %}
+{% if tested_alike or run.notes %}
 <div class="notice">
-{% if run.shared_test_set %}
+{% if tested_alike %}
 <p>All sites were tested on the same examples, each through its own sensor. Their results are not
 independent, so nothing here pools them.</p>
 {% endif %}

@@ -51,7 +51,7 @@ def test_a_preset_beats_the_files_and_flags_beat_both(write):
     planned = plan(file, strategies=["fedavg", "mwr", preset], settings={"strategy.l1": 0})
     assert parameter(planned, "eta") == {"fedavg/seed-0": None, "mwr/seed-0": 0.5, "fast/seed-0": 0.25}
     assert parameter(planned, "l1") == {"fedavg/seed-0": None, "mwr/seed-0": 0, "fast/seed-0": 0}
-    assert [entry.settings["training.lr"] for entry in planned.manifest.entries] == [0.01, 0.01, 0.75]
+    assert [entry.settings["training.lr"] for entry in planned.manifest.entries] == [0.03, 0.03, 0.75]
 
 
 def test_axes_cross_and_name_a_folder_level():
@@ -86,6 +86,7 @@ def test_any_value_makes_one_safe_folder_name(value):
         ({"vary": {"training.lrr": [1]}}, "^--vary: training.lrr: unknown key. Did you mean 'lr'.$"),
         ({"settings": {"strategy.etaa": 1}}, "none of the methods has this parameter. Did you mean 'eta'"),
         ({"settings": {"strategy.name": "mrw", "strategy.eta": 1}}, "'mrw' is unknown"),
+        ({"settings": {"strategy.name": "afl"}}, "afl is not compared. Add it to --strategies"),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_written(tmp_path, arguments, message):

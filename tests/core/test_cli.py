@@ -111,3 +111,26 @@ def test_users_text_stays_text_in_a_spreadsheet(tmp_path):
     first_cells = [line.split(",")[0] for line in (tmp_path / "a.csv").read_text().splitlines()]
     assert first_cells[:7] == ["'=name", "'=SUM(A1)", "'+1", "'-2+3", "'@x", "''quoted", "-1"]
     assert [row["=name"] for row in read_csv(tmp_path / "a.csv")] == names
+
+
+def test_settings_apply_in_the_order_typed_with_or_without_their_own_flag(command, tmp_path):
+    long = "clients.devices={" + " " * 300 + "}"
+    done = command("run", *FLAGS, "seed=1", long, "--out", "lr=1", "training.rounds=1", "--set", "seed=2")
+    assert done.status == 0, done.err
+    summary = json.loads((tmp_path / "lr=1" / "summary.json").read_text())
+    assert (summary["seed"], summary["rounds_completed"]) == (2, 1)
+
+
+def test_a_second_axis_needs_no_flag_of_its_own(command):
+    done = command("compare", *FLAGS, "--vary", "training.lr=1,2", "training.roundz=1,2", "--out", "out")
+    assert "--vary: training.roundz: unknown key" in done.err
+
+
+def test_a_run_prints_what_the_sites_say_of_their_data(command, tmp_path):
+    rows = [f"{k % 17},{'ab'[k % 2]}" for k in range(120)]
+    (tmp_path / "stays.csv").write_text("\n".join(["age,died", *rows]))
+    table = ["dataset.name=csv", "dataset.path=stays.csv", "dataset.label=died", "model.name=mlp"]
+    done = command("run", *FLAGS, *table, "--out", "out")
+    notes = json.loads((tmp_path / "out" / "summary.json").read_text())["notes"]
+    assert notes
+    assert all(f"Note: {note}" in done.out for note in notes)

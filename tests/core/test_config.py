@@ -110,7 +110,12 @@ def test_a_file_as_people_type_it_gives_the_clean_result(load, typed):
             "training: {rounds: 0, lr: .nan}",
             r"(?s)training\.rounds: should be greater.*training\.lr: should be a finite",
         ),
-        ("training: {rounds: yes}", "should be a number"),
+        ("training: {rounds: true}", "should be a number"),
+        ("training: {rounds: 1:30}", "should be a valid integer"),
+        ("dataset: {label: true}", "Put it in quotes"),
+        ("training.rounds: 3", r"In a file, write 'training: \{rounds: ...\}'"),
+        ("rounds: 3", "belongs under 'training'"),
+        ("seed: 1\n---\nseed: 2", "line 2 .*Remove that '---'"),
         ("training:\n  lr: 0,01", r"training\.lr: should be a valid number.*'0,01'"),
         ("seed: 1\nseed: 2", "line 2 .*'seed' is given twice"),
         ("training:\n\trounds: 3", "line 2 .*spaces, not tabs"),
@@ -125,6 +130,19 @@ def test_a_file_as_people_type_it_gives_the_clean_result(load, typed):
 def test_a_mistake_is_named(load, text, message):
     with pytest.raises(UserError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize("name", ["Yes", "no", "010", "2024_01", "2024-01-05", "12:30", "7"])
+def test_a_name_stays_as_typed(load, name):
+    experiment = load(f"dataset: {{path: {name}}}", sets=[f"dataset.label={name}"])
+    assert (experiment.dataset.path.name, experiment.dataset.label) == (name, name)
+    assert load(yaml.safe_dump(experiment.model_dump(mode="json"))) == experiment
+
+
+def test_numbers_are_decimal_and_switches_take_yes_and_no(load):
+    experiment = load("{seed: 010, training: {batch_size: 1_000}, model: {freeze: no}}")
+    assert (experiment.seed, experiment.training.batch_size, experiment.model.freeze) == (10, 1000, False)
+    assert load(sets=["strategy={name: bounded-group-loss, conditional: yes}"]).strategy.conditional is True
 
 
 def test_an_error_names_the_layer_that_made_it(load):

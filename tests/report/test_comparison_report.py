@@ -6,10 +6,12 @@ import pytest
 from scipy import stats
 
 from fairfl_flower import UserError
+from fairfl_flower.comparison.plan import make_plan
 from fairfl_flower.report import write_report
 from fairfl_flower.report.manifest import Entry, Manifest
 from fairfl_flower.spreadsheet import read_csv
 from tests.report.pages import make_run, report_of
+from tests.support import ROOT
 
 # For each seed, of 100 examples of the rare group at the south site, those predicted right.
 RARE = {"fedavg": [20, 40, 60], "fair": [31, 50, 72]}
@@ -143,3 +145,22 @@ def test_a_newer_or_damaged_comparison_is_refused(tmp_path):
     manifest.write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="Upgrade"):
         write_report(tmp_path)
+
+
+def test_a_differences_interval_stays_within_a_hundred_points(tmp_path):
+    row = table(make_comparison(tmp_path, {"fedavg": [0, 0], "fair": [0, 50]}))["fair", "south", "wtpr"]
+    assert (float(row["difference_ci_low"]), float(row["difference_ci_high"])) == (-1, 1)
+    assert row["verdict"] == "within seed noise"
+
+
+def test_it_tells_of_unequal_recipes_and_of_cheats_among_the_sites(tmp_path):
+    def caveats(*files, preset):
+        make_plan(files, {}, ["fedavg", ROOT / "strategies" / preset], 2, {}).manifest.write(tmp_path)
+        return report_of(tmp_path).text
+
+    text = caveats(preset="long-term-fairness.yaml")
+    assert "long-term-fairness and fedavg also differ in training.participation," in text
+    assert "cheat" not in text
+    text = caveats(ROOT / "clients/free-rider.yaml", preset="reputation.yaml")
+    assert "count the sites that cheat (site-5)" in text
+    assert "also differ" not in text

@@ -132,7 +132,9 @@ def test_floor_events_and_a_methods_own(tmp_path):
 
 def test_a_failed_run_shows_its_error_and_no_results(tmp_path):
     untested = {"north": {"flu": (0, 0)}}
-    text = report_of(make_run(tmp_path, untested, status="failed", error="Round 2: the disk is full")).text
+    failure = {"status": "failed", "error": "Round 2: the disk is full", "shared_test_set": True}
+    text = report_of(make_run(tmp_path, untested, **failure)).text
+    assert "were tested" not in text
     assert "This run failed" in text
     assert "Round 2: the disk is full" in text
     assert "served worst" not in text
