@@ -53,7 +53,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_as_typed)
 _Loader.add_constructor("tag:yaml.org,2002:bool", _Loader.construct_as_typed)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_file(path: Path) -> Layer:

@@ -186,11 +186,11 @@ def test_no_process_or_key_outlives_it(tmp_path, ending):
             assert parent.poll() is None
             assert time.monotonic() < deadline
             time.sleep(0.1)
-        assert len(list(tmp_path.glob("fairfl-keys-*"))) == 2
+        assert len(list(tmp_path.glob(".fairfl-keys-*"))) == 2
         os.killpg(parent.pid, signal.SIGINT) if ending == "Ctrl-C" else parent.kill()
         # The pipe closes only when the last process that holds it has ended.
         _, error = parent.communicate(timeout=60)
     finally:
         parent.kill()
-    assert not list(tmp_path.glob("fairfl-keys-*"))
+    assert not list(tmp_path.glob(".fairfl-keys-*"))
     assert (b"the same command again" in error) == (ending == "Ctrl-C")
