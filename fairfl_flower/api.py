@@ -1,5 +1,6 @@
 """The Python API. The command line is a thin layer over it."""
 
+import logging
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -33,7 +34,8 @@ def run(
 
     from fairfl_flower.runtime.preflight import preflight
 
-    preflight(experiment)
+    for warning in preflight(experiment).warnings:
+        logging.getLogger(__name__).warning("Warning: %s", warning)
     return _execute(RunFolder.create(None if out is None else Path(out), experiment), engine, on_round)
 
 
@@ -46,6 +48,8 @@ def resume(
     _require_engine(engine)
     run_folder = RunFolder.open(Path(folder))
     if run_folder.completed:
+        if not (run_folder.path / "report.html").exists():
+            write_report(run_folder.path)
         return _result(run_folder)
     with run_folder.locked():
         preflight(run_folder.experiment)
@@ -66,7 +70,7 @@ def check(*files: str | Path, settings: Mapping[str, Any] | None = None) -> dict
     from fairfl_flower.runtime.preflight import preflight
 
     findings = preflight(experiment)
-    return {"counts": findings.counts, "warnings": findings.warnings}
+    return {"counts": findings.counts, "warnings": [*findings.notes, *findings.warnings]}
 
 
 def _execute(

@@ -68,3 +68,10 @@ def write_idx_folder(folder):
         (folder / f"{split}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
         (folder / f"{split}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(labels))
     return folder
+
+
+def linear(shape, classes):
+    """The model of the stored fixtures, which keeps them small."""
+    from torch import nn
+
+    return nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), classes))

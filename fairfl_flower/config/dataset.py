@@ -18,7 +18,7 @@ class DatasetSettings(ImageOptions, SignalOptions):
     # Site -> its own file or folder, relative to `path`.
     sites: dict[str, str] = Field(default_factory=dict, max_length=MAX_SITES)
     # Of each site's training data.
-    validation_share: float = Field(default=0.1, gt=0, lt=1)
+    validation_share: float = Field(default=0.1, ge=0, lt=1)
     # Used when the source has no test split of its own.
     test_share: float = Field(default=0.2, gt=0, lt=1)
     # Class -> the share of its training examples that is kept. Validation and test stay whole.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,36 +59,49 @@ class Examples:
         self, size: int, seed: int, device: torch.device | str = "cpu", *, shuffle: bool = False
     ) -> Iterator[Batch]:
         """One pass. The seed fixes the order and the sensor's noise."""
-        generator = torch.Generator().manual_seed(seed)
+        generator = torch.Generator(device).manual_seed(seed)
         order = np.random.default_rng(seed).permutation(len(self)) if shuffle else np.arange(len(self))
+        labels, groups = (torch.from_numpy(each[order]).to(device) for each in (self.labels, self.groups))
         # A lone last example joins the batch before it: BatchNorm cannot train on one.
-        cuts = range(size, len(self) - (size > 1), size)
-        for chosen in np.split(order, cuts) if len(self) else ():
-            yield Batch(
-                scaled(self.schema, self.sensed(chosen, generator).to(device)),
-                torch.from_numpy(self.labels[chosen]).to(device),
-                torch.from_numpy(self.groups[chosen]).to(device),
-            )
+        cuts = [0, *range(size, len(self) - (size > 1), size), len(self)] if len(self) else []
+        for start, end in pairwise(cuts):
+            inputs = scaled(self.schema, self.sensed(order[start:end], generator))
+            yield Batch(inputs, labels[start:end], groups[start:end])
 
     def sensed(self, chosen: np.ndarray, generator: torch.Generator) -> torch.Tensor:
-        """The chosen examples as the site's sensor delivers them, before scaling."""
-        schema, sensor = self.schema, self.data.sensor
-        if schema.kind == "table":
-            values = self._encoded[chosen]
+        """The chosen examples as the site's sensor delivers them, unscaled, on the generator's device."""
+        schema, sensor, device = self.schema, self.data.sensor, generator.device
+        if schema.kind == "table" or _stays_on(device, self.data.source.inputs.nbytes):
+            values = self._resident(device)[torch.from_numpy(chosen)].float()
+            values = values.div_(255) if schema.kind == "image" else values
         else:
-            values = unscaled(schema, self.data.source.inputs[self.rows[chosen]])
+            values = unscaled(schema, self.data.source.inputs[self.rows[chosen]]).to(device)
         if schema.kind == "image":
             return sense(values, sensor, generator)
         if sensor.noise_std:
-            noise = torch.randn(values.shape, generator=generator)
+            noise = torch.randn(values.shape, generator=generator, device=device)
             values += noise * sensor.noise_std * per_channel(schema.std, values)
         return values
 
+    def _resident(self, device: torch.device) -> torch.Tensor:
+        """The whole split on the device, kept for all rounds: raw images or signals, or encoded rows."""
+        kept, inputs = self.data.resident, self.data.source.inputs
+        key = (device.type, *self._identity)
+        if key not in kept:
+            if len(kept) >= 2 * len(self.data.rows):
+                kept.clear()
+            is_table = self.schema.kind == "table"
+            whole = (
+                unscaled(self.schema, inputs.iloc[self.rows]) if is_table else torch.tensor(inputs[self.rows])
+            )
+            kept[key] = whole.to(device)
+        return kept[key]
+
     @cached_property
-    def _encoded(self) -> torch.Tensor:
-        data, key = self.data, (self.schema.features, self.rows.tobytes())
-        if key not in data.encoded:
-            if len(data.encoded) >= len(data.rows):
-                data.encoded.clear()
-            data.encoded[key] = unscaled(self.schema, data.source.inputs.iloc[self.rows])
-        return data.encoded[key]
+    def _identity(self) -> tuple[object, ...]:
+        return self.schema.features, self.rows.tobytes()
+
+
+def _stays_on(device: torch.device, source_bytes: int) -> bool:
+    """On a GPU, if the whole source takes under a tenth of its memory. Otherwise it is read by batch."""
+    return device.type == "cuda" and source_bytes < torch.cuda.get_device_properties(device).total_memory / 10

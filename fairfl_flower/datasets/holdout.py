@@ -43,7 +43,7 @@ def hold_out(
     """The rows kept, and `share` of them held out evenly from every stratum. Two or more rows fill both."""
     shuffled = rng.permutation(rows)
     ordered = shuffled[np.argsort(strata[shuffled], kind="stable")]
-    count = min(max(round(share * len(rows)), 1), len(rows) - 1)
+    count = min(max(round(share * len(rows)), 1), len(rows) - 1) if share else 0
     held = np.zeros(len(rows), bool)
     held[((np.arange(count) + rng.random()) * len(rows) / max(count, 1)).astype(int)] = True
     return np.sort(ordered[~held]), np.sort(ordered[held])

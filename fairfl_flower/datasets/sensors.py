@@ -12,12 +12,12 @@ def sense(pixels: torch.Tensor, sensor: Sensor, generator: torch.Generator) -> t
     if sensor.blur or sensor.resolution < 1 or sensor.brightness != 1:
         pixels = _optics(pixels, sensor)
     if sensor.noise_std:
-        noise = torch.randn(pixels.shape, generator=generator)
+        noise = torch.randn(pixels.shape, generator=generator, device=pixels.device)
         pixels = noise.mul_(sensor.noise_std).add_(pixels).clamp_(0, 1)
     if sensor.jpeg_quality:
         from torchvision.transforms.v2.functional import jpeg
 
-        pixels = jpeg((pixels * 255).round().to(torch.uint8), sensor.jpeg_quality) / 255
+        pixels = jpeg((pixels * 255).round().to("cpu", torch.uint8), sensor.jpeg_quality).to(pixels) / 255
     return pixels
 
 

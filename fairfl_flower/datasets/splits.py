@@ -37,8 +37,8 @@ class SiteData:
     seed: int
     # The server sees these, so they hold counts, and never an id or a value.
     notes: tuple[str, ...] = ()
-    # A table's splits, encoded once for all rounds.
-    encoded: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    # Splits that are kept ready for all rounds: an encoded table, or data on a GPU.
+    resident: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
 def split_into_sites(source: Source, experiment: Experiment, whole: str | None = None) -> dict[str, SiteData]:
@@ -66,7 +66,8 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
         own = dict(
             zip(SPLITS, (_thin(train, source, dataset.rare_classes, rng), validation, test), strict=True)
         )
-        empty = [f"There are no {split} examples." for split in SPLITS if not len(own[split])]
+        wanted = SPLITS if dataset.validation_share else ("train", "test")
+        empty = [f"There are no {split} examples." for split in wanted if not len(own[split])]
         sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
             site, source, layout, own, sensor, shared, seed, (*source.notes, *notes, *empty)

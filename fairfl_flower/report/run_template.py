@@ -56,7 +56,7 @@ The figures below say nothing about how the model does there.</p></div>
 <p>No group has {{ small_group }} test examples at any site, so none can be judged.</p>
 {% endif %}
 {% if worst_small %}
-<p>These look poorly served too, but with under {{ small_group }} test examples are too small to judge:</p>
+<p>These look poorly served, but with under {{ small_group }} test examples are too small to judge:</p>
 <ul>{% for each in worst_small %}{{ cell_in_words(each) }}{% endfor %}</ul>
 {% endif %}
 {% endif %}

@@ -25,7 +25,7 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
     """Every default is filled in, so that the run's config.yaml outlives a change of defaults."""
     experiment = validate(Experiment, merge(layers), layers)
     if experiment.dataset.name == "toy-digits":
-        experiment = validate(Experiment, merge([toy_layer(experiment), *layers]), layers)
+        experiment = validate(Experiment, merge([toy_layer(experiment), Layer("", merge(layers))]), layers)
     elif experiment.dataset.name in _MODELS and "name" not in experiment.model.model_fields_set:
         model = experiment.model.model_copy(update={"name": _MODELS[experiment.dataset.name]})
         experiment = experiment.model_copy(update={"model": model})

@@ -17,15 +17,27 @@ SERVER_APP, CLIENT_APP = "fairfl_flower.server_app:app", "fairfl_flower.client_a
 def run_locally(folder: RunFolder) -> None:
     runtime, sites = folder.experiment.runtime, len(simulated_sites(folder.experiment))
     on_gpu = pick_device(runtime).type == "cuda"
-    workers = min(runtime.workers or (1 if on_gpu else max(usable_cores() // runtime.threads, 1)), sites)
+    cores = 1 if on_gpu else max(usable_cores() // runtime.threads, 1)
+    workers = min(runtime.workers or workers_for(sites, cores), sites)
     # Neither CUDA nor OpenMP's threads survive a fork.
     fork = sys.platform == "linux" and not on_gpu and runtime.threads == 1
-    # Imported before the fork, once for all workers.
-    server_app, _ = resolve_name(SERVER_APP), resolve_name(CLIENT_APP)
+    # Imported before the fork, once for all workers. Every optimizer imports torch._dynamo.
+    server_app, *_ = map(resolve_name, (SERVER_APP, CLIENT_APP, "torch._dynamo"))
     with local_grid(CLIENT_APP, sites, workers, fork=fork) as grid:
         server_app(
             grid, Context(grid.run.run_id, SERVER_NODE, {}, RecordDict(), {"resume": str(folder.path)})
         )
+
+
+def workers_for(sites: int, cores: int) -> int:
+    """A few more than the cores, where that spares a round from ending with one site on many idle cores."""
+    if sites > 4 * cores:
+        return cores
+    return next(
+        count
+        for count in range(cores, max(sites, cores) + 1)
+        if not 0 < sites % count < cores or count >= sites
+    )
 
 
 def usable_cores() -> int:

@@ -33,6 +33,7 @@ FEW_STEPS = 50
 class Findings:
     # Split -> site -> group -> examples.
     counts: dict[str, dict[str, dict[str, int]]]
+    notes: list[str]
     warnings: list[str]
 
 
@@ -89,7 +90,7 @@ def preflight(experiment: Experiment) -> Findings:
         }
         for split in SPLITS
     }
-    warnings = [*gather_notes(descriptions), *_thin_groups(counts)]
+    warnings = list(_thin_groups(counts))
     if experiment.dataset.is_own and not method.grows_trees:
         warnings += _few_steps(experiment, max(each.examples for each in descriptions.values()))
     skew = experiment.clients.partition
@@ -101,7 +102,7 @@ def preflight(experiment: Experiment) -> Findings:
         warnings.append(
             f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
         )
-    return Findings(counts, warnings)
+    return Findings(counts, gather_notes(descriptions), warnings)
 
 
 def _problem(check: Callable[[], object]) -> list[str]:

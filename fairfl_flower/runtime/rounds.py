@@ -15,7 +15,7 @@ from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.strategies.base import to_record, to_weights
 from fairfl_flower.strategies.exchange import Exchange
-from fairfl_flower.trees import Tree, Weights
+from fairfl_flower.trees import Tree, Weights, flatten
 
 
 class RoundLoop:
@@ -54,6 +54,7 @@ class RoundLoop:
                 announce(self.finished, rounds)
             self._test(rounds + 1)
             outcome = self.strategy.outcome(self.strategy.round.test)
+            flatten({"outcome": outcome})  # Names a value that the summary could not hold.
         except Exception as error:
             known = isinstance(error, RunFailed | UserError)
             reason = str(error) if known else f"Round {self.finished + 1}: {type(error).__name__}: {error}"

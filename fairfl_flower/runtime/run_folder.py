@@ -46,6 +46,8 @@ class RunFolder:
     @classmethod
     def open(cls, path: Path) -> Self:
         """Only `runtime` settings may have changed since the run began."""
+        if (path / "comparison.json").exists():
+            raise UserError(f"{path} is a comparison. To continue it, repeat its `fairfl compare` command.")
         if not (identity_file := path / "checkpoints" / "experiment.safetensors").is_file():
             raise UserError(f"{path} is not a run folder that can be resumed: there is no {identity_file}.")
         identity, experiment = (
@@ -114,7 +116,8 @@ class RunFolder:
 
 def require_unused(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        resume = f", or continue it with `fairfl resume {path}`" if (path / "checkpoints").is_dir() else ""
+        unfinished = (path / "checkpoints").is_dir() and not (path / "report.html").exists()
+        resume = f", or continue it with `fairfl resume {path}`" if unfinished else ""
         raise UserError(
             f"{path} already exists, and a run never overwrites anything. Choose another --out{resume}."
         )

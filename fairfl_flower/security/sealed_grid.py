@@ -138,18 +138,19 @@ class SealedGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
-        """Replies as they arrive. One that misses the timeout is absent."""
-        deadline = time.monotonic() + (timeout or float("inf"))
+        """Replies as they arrive. One that does not come within the timeout of its request is absent."""
         unsent = iter(messages)
-        waiting: list[str] = []
-        while time.monotonic() < deadline:
-            waiting += self.push_messages(itertools.islice(unsent, self._window - len(waiting)))
-            if not waiting:
-                break
-            yield from _poll(self.pull_messages, waiting)
-            waiting = [message_id for message_id in waiting if message_id in self._awaited]
-        for message_id in waiting:
-            del self._awaited[message_id]
+        deadlines: dict[str, float] = {}
+        while True:
+            for message_id in self.push_messages(itertools.islice(unsent, self._window - len(deadlines))):
+                deadlines[message_id] = time.monotonic() + (timeout or float("inf"))
+            if not deadlines:
+                return
+            yield from _poll(self.pull_messages, deadlines)
+            for message_id, deadline in list(deadlines.items()):
+                if message_id not in self._awaited or time.monotonic() > deadline:
+                    self._awaited.pop(message_id, None)
+                    del deadlines[message_id]
 
     def create_message(
         self,

@@ -5,6 +5,7 @@ from typing import Any
 from fairfl_flower import plugins
 from fairfl_flower.config import StrategySettings
 from fairfl_flower.config.layers import validate
+from fairfl_flower.config.section import Section
 from fairfl_flower.errors import UserError
 from fairfl_flower.strategies.base import Method
 
@@ -33,6 +34,8 @@ def find_method(name: str) -> type[Method]:
     method = plugins.resolve("strategy.name", name, BUILT_IN)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise UserError(f"strategy.name: '{name}' is not a subclass of fairfl_flower.Method.")
+    if not issubclass(method.Settings, Section):
+        raise UserError(f"strategy.name: the Settings of '{name}' must extend Method.Settings.")
     return method
 
 

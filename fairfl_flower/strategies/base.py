@@ -84,6 +84,8 @@ class Method(Strategy):
         round = self.begin(server_round, arrays, config, grid)
         round.selected = self.select(round)
         selected = set(round.selected)
+        if unknown := selected - self.federation.sizes.keys():
+            raise RunFailed(f"{type(self).__name__}.select named '{unknown.pop()}', which is not a site.")
 
         def request(site: str) -> Tree:
             instruction = self.instruct(round, site) if site in selected else {}

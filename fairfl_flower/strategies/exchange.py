@@ -64,6 +64,8 @@ class Exchange:
             self.event(site, kind, text)
         if len(sound) < (needed := math.ceil(round(self.quorum * len(asked), 9))):
             details = "".join(f"\n  {site}: {text}" for site, (_, text) in list(faults.items())[:10])
+            if "is not finite" in details:
+                details += "\nTraining has probably diverged. Lower training.lr."
             raise RunFailed(
                 f"Round {self.round}: {len(sound)} of {len(asked)} sites gave a sound reply, "
                 f"and {needed} must.{details}"

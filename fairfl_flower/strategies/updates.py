@@ -1,5 +1,6 @@
 """What a site sends back after training, checked before any method sees it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -43,6 +44,8 @@ class Update:
 
 
 def first_mismatch(model: Weights, like: Weights) -> str | None:
+    if not isinstance(model, Mapping):
+        return f"it is {type(model).__name__}, not a dict of arrays"
     if odd := sorted(model.keys() ^ like.keys()):
         return f"'{odd[0]}' is {'missing' if odd[0] in like else 'not part of the model'}"
     for name, expected in like.items():

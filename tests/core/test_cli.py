@@ -58,6 +58,11 @@ def test_check_prints_counts_and_writes_nothing(command, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_run_warns_of_a_privacy_setting_that_does_nothing(quick_run, caplog):
+    quick_run({"strategy.name": "fedavg", "privacy.likelihood_epsilon": 1, "training.rounds": 1})
+    assert "likelihood_epsilon does nothing" in caplog.text
+
+
 def wrong_width(shape, classes):
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 3))
 

@@ -51,6 +51,10 @@ def test_a_new_name_starts_its_section_afresh(load):
     assert load(CLEAN, sets=["strategy.name=MWR"]).strategy.parameters["eta"] == 0.01
 
 
+def test_the_toy_scenario_drops_no_parameter_of_the_users(load):
+    assert load("strategy: {gamma: 0.5}", sets=["strategy.name=afl"]).strategy.parameters["gamma"] == 0.5
+
+
 def test_null_restores_a_default_and_an_empty_mapping_clears(load):
     experiment = load(CLEAN, sets=["training.lr=null", "clients.devices={}"])
     assert (experiment.training.lr, experiment.clients.devices) == (0.01, {})

@@ -150,6 +150,72 @@ def test_a_method_cannot_store_a_broken_model(quick_run, tmp_path):
     assert all(np.isfinite(array).all() for array in weights_of({"folder": tmp_path / "run"}).values())
 
 
+class Misspelling(Method):
+    def select(self, round):
+        return ["site0"]
+
+
+class Forgetful(Method):
+    def aggregate(self, round, updates):
+        return None
+
+
+class Unwritable(Method):
+    def outcome(self, test):
+        return {"tested": set(test)}
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("Misspelling", "'site0', which is not a site"),
+        ("Forgetful", "not a dict"),
+        ("Unwritable", "outcome.tested"),
+    ],
+)
+def test_a_mistake_in_a_users_method_is_named(quick_run, method, message):
+    with pytest.raises(RunFailed, match=message):
+        quick_run({"strategy.name": f"{__name__}:{method}"})
+
+
+def test_without_validation_every_example_is_trained_on(quick_run):
+    summary = quick_run({"dataset.validation_share": 0, "dataset.rare_classes": {}})
+    assert sum(site["training_examples"] for site in summary["sites"].values()) == 1797 - 539
+
+
+def test_updates_on_disk_and_a_narrow_window_change_nothing(quick_run, monkeypatch):
+    settings = {"model.name": f"{__name__}:with_dropout", "clients.count": 6}
+    expected, under_way, pull = quick_run(settings), [], LocalGrid.pull_messages
+
+    def counting(grid, ids):
+        under_way.append(len(grid._replies))
+        return pull(grid, ids)
+
+    monkeypatch.setattr("fairfl_flower.strategies.spool.IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("fairfl_flower.runtime.simulation.usable_cores", lambda: 1)
+    monkeypatch.setattr(LocalGrid, "pull_messages", counting)
+    assert_same_weights(quick_run(settings), expected)
+    # After the hellos, which carry no model.
+    assert max(under_way[1:]) == 4
+
+
+def test_data_kept_on_the_device_gives_the_same_run(quick_run, monkeypatch):
+    """The path that a GPU takes, run on the CPU."""
+    streamed = quick_run()
+    monkeypatch.setattr("fairfl_flower.datasets.examples._stays_on", lambda device, size: True)
+    summary = quick_run()
+    assert_same_weights(summary, streamed)
+    assert len(simulated_sites(RunFolder.open(summary["folder"]).experiment)["site-0"].resident) == 3
+
+
+def test_bfloat16_is_close_to_float32_and_repeats(quick_run):
+    exact, mixed = quick_run(), quick_run({"training.precision": "bfloat16"})
+    assert_same_weights(mixed, quick_run({"training.precision": "bfloat16"}))
+    assert_same_weights(mixed, exact, atol=0.01)
+    with pytest.raises(AssertionError):
+        assert_same_weights(mixed, exact)
+
+
 class StuckSite(Local):
     def start(self, validation):
         if self.site == "site-2":

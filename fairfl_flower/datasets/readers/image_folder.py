@@ -14,7 +14,7 @@ from fairfl_flower.datasets.image_files import (
     locate,
     unlisted_note,
 )
-from fairfl_flower.datasets.image_sets import ImageSet
+from fairfl_flower.datasets.image_sets import ImageSet, decode_as_suits
 from fairfl_flower.datasets.labelled_images import LabelledImages
 from fairfl_flower.datasets.names import fold, in_order, places, some
 from fairfl_flower.datasets.parquet_images import is_parquet, labelled_parquet, parquet_files
@@ -101,6 +101,9 @@ def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> Labe
         with problems.noting():
             check_roles(table, settings)
         files = locate(as_text(table[_file_column(table, settings.file, path)]), listing, path)
+        if problems:
+            # Unreadable images too, so that one round of mending is enough.
+            decode_as_suits(ImageSet.of_files(listing.paths(files)), settings)
     return LabelledImages(
         ImageSet.of_files(listing.paths(files)),
         labels,

@@ -1,0 +1,58 @@
+"""What users stored with a released version must keep opening. Never regenerate these fixtures.
+
+tests/fixtures/run-v1 holds a finished run, and the same run stopped after round 2.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fairfl_flower
+from fairfl_flower import UserError, storage
+from fairfl_flower.spreadsheet import read_csv
+from tests.support import ROOT, assert_same_weights
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(ROOT / "tests" / "fixtures" / "run-v1", tmp_path / "stored")
+
+
+def test_a_version_1_run_resumes_from_its_checkpoint_and_site_state(stored):
+    rounds = []
+    resumed = fairfl_flower.resume(stored / "stopped", on_round=lambda finished, _: rounds.append(finished))
+    assert rounds == [2, 3]
+    # Another processor rounds differently. Without the sites' stored weights the gap is 100 times this.
+    assert_same_weights(resumed, {"folder": stored / "finished"}, atol=1e-5)
+    assert len(read_csv(stored / "stopped" / "traces.csv")) == len(
+        read_csv(stored / "finished" / "traces.csv")
+    )
+
+
+def test_a_version_1_run_reports_and_predicts(stored):
+    folder = stored / "finished"
+    summary = json.loads((folder / "summary.json").read_text())
+    assert (
+        f"{100 * summary['sites']['site-1']['accuracy']:.1f}"
+        in fairfl_flower.write_report(folder).read_text()
+    )
+    one = np.zeros((8, 8), np.uint8)
+    one[:, 3:5] = 255
+    Image.fromarray(one).save(stored / "one.png")
+    assert fairfl_flower.predict(folder, stored / "one.png")[0]["prediction"] == "1"
+
+
+def test_a_version_1_comparison_reports(stored):
+    assert "fedavg" in fairfl_flower.write_report(stored / "comparison").read_text()
+    assert {row["strategy"] for row in read_csv(stored / "comparison" / "comparison.csv")} == {"fedavg"}
+
+
+def test_a_file_from_a_later_release_says_to_upgrade(tmp_path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(storage, "STATE_VERSION", 2)
+        storage.save_state(tmp_path / "state", "checkpoint", {})
+    with pytest.raises(UserError, match="Upgrade"):
+        storage.load_state(tmp_path / "state", "checkpoint")
