@@ -1,6 +1,8 @@
 """Shows `--engine ray` attaching to an existing cluster: two Ray nodes of one core each, on loopback.
 
 python benchmarks/ray_cluster.py
+
+A Ray cluster listens on every interface, so this runs in a network namespace of its own (Linux, iproute2).
 """
 
 import os
@@ -36,10 +38,16 @@ class Witness(fairfl.Method):
 
 
 def main():
+    if "--inside" not in sys.argv:
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", sys.executable, __file__, "--inside"])
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     settings = SETTINGS | {"strategy.name": "ray_cluster:Witness"}
     with private_home() as (home, environment):
         # `ray start` reports once that its usage statistics are off. That goes to a closed local port.
-        environment |= {"RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
+        environment |= {
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+        }
         port = environment["FLWR_LOCAL_SUPERLINK_HTTP_API_PORT"]
         head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats"]
         for name, role in (("head", head), ("second", [f"--address=127.0.0.1:{port}"])):
@@ -47,8 +55,8 @@ def main():
             subprocess.run(
                 command, env=environment | {"CLUSTER_NODE": name}, check=True, stdout=subprocess.DEVNULL
             )
-        os.environ |= {"RAY_ADDRESS": f"127.0.0.1:{port}", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        on_ray = fairfl.run(settings=settings, out=home / "ray", engine="ray")
+        os.environ["RAY_ADDRESS"] = f"127.0.0.1:{port}"
+        on_ray = fairfl.run(settings=settings, out=home / "on-ray", engine="ray")
         print(on_ray["outcome"])
         local = fairfl.run(settings=settings, out=home / "local")
         models = {Path(each["folder"], "model.safetensors").read_bytes() for each in (on_ray, local)}
