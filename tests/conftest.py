@@ -47,8 +47,7 @@ def command(monkeypatch, capsys, tmp_path):
     """`fairfl` in this process, in an empty folder: its exit status and output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    for process_wide in ("signal.signal", "gc.set_threshold"):
-        monkeypatch.setattr(process_wide, lambda *_: None)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["fairfl", *map(str, arguments)])

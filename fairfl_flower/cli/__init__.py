@@ -38,8 +38,7 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     # As for Ctrl-C, so that workers, daemons and keys are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # PyTorch's imports make a million lasting objects, which the collector would walk again and again.
-    gc.set_threshold(100_000)
+    # Spares the exit a second of collecting the objects that PyTorch's imports made.
     atexit.register(gc.freeze)
     try:
         app(list(repeat_flags(sys.argv[1:])), prog_name="fairfl")

@@ -14,7 +14,6 @@ from importlib import import_module
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from fairfl_flower.api import resume
@@ -22,12 +21,12 @@ from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.comparison.folder import prepare_run
 from fairfl_flower.config import Experiment
 from fairfl_flower.errors import RunFailed, UserError
-from fairfl_flower.runtime.local_engine import CLIENT_APP, SERVER_APP, usable_cores
+from fairfl_flower.runtime.local_engine import import_for_forks, usable_cores
 
 # For a run that is told to stop to clear its keys away, before it is killed.
 GRACE_SECONDS = 3
 # What a run imports on first use. Each process would spend seconds on it, and count them as the method's.
-_LATE_IMPORTS = ("torch._dynamo", "sklearn.linear_model", "PIL.Image", "fairfl_flower.report.run_page")
+_LATE_IMPORTS = ("PIL.Image", "fairfl_flower.report.run_page")
 
 
 def run_all(
@@ -43,7 +42,7 @@ def run_all(
     at_once, fork = _parallelism(runs.values(), workers)
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
     if fork:
-        _import_everything()
+        _import_everything(runs.values())
     waiting = deque(runs)
     going: dict[Connection, tuple[str, BaseProcess]] = {}
     try:
@@ -85,8 +84,9 @@ def _parallelism(experiments: Collection[Experiment], workers: int | None) -> tu
     return workers or max(usable_cores() // threads, 1), sys.platform == "linux" and threads == 1
 
 
-def _import_everything() -> None:
-    resolve_name(SERVER_APP), resolve_name(CLIENT_APP)
+def _import_everything(experiments: Collection[Experiment]) -> None:
+    for experiment in experiments:
+        import_for_forks(experiment)
     for module in _LATE_IMPORTS:
         import_module(module)
 

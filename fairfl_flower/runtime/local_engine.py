@@ -7,9 +7,11 @@ import psutil
 from flwr.app import Context, RecordDict
 
 from fairfl_flower.clients.compute import pick_device
+from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.runtime.local_grid import SERVER_NODE, local_grid
 from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.strategies import find_method
 
 SERVER_APP, CLIENT_APP = "fairfl_flower.server_app:app", "fairfl_flower.client_app:app"
 
@@ -21,12 +23,21 @@ def run_locally(folder: RunFolder) -> None:
     workers = min(runtime.workers or workers_for(sites, cores), sites)
     # Neither CUDA nor OpenMP's threads survive a fork.
     fork = sys.platform == "linux" and not on_gpu and runtime.threads == 1
-    # Imported before the fork, once for all workers. Every optimizer imports torch._dynamo.
-    server_app, *_ = map(resolve_name, (SERVER_APP, CLIENT_APP, "torch._dynamo"))
+    if fork:
+        import_for_forks(folder.experiment)
+    server_app = resolve_name(SERVER_APP)
     with local_grid(CLIENT_APP, sites, workers, fork=fork) as grid:
         server_app(
             grid, Context(grid.run.run_id, SERVER_NODE, {}, RecordDict(), {"resume": str(folder.path)})
         )
+
+
+def import_for_forks(experiment: Experiment) -> None:
+    """Once, instead of in every process. Every optimizer imports torch._dynamo on first use."""
+    for name in (SERVER_APP, CLIENT_APP, "torch._dynamo"):
+        resolve_name(name)
+    if find_method(experiment.strategy.name).releases_likelihoods:
+        resolve_name("sklearn.linear_model")
 
 
 def workers_for(sites: int, cores: int) -> int:

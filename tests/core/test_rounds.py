@@ -21,6 +21,7 @@ from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.models import build_model, get_weights
+from fairfl_flower.runtime.local_engine import workers_for
 from fairfl_flower.runtime.local_grid import LocalGrid
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import read_csv
@@ -206,6 +207,13 @@ def test_data_kept_on_the_device_gives_the_same_run(quick_run, monkeypatch):
     summary = quick_run()
     assert_same_weights(summary, streamed)
     assert len(simulated_sites(RunFolder.open(summary["folder"]).experiment)["site-0"].resident) == 3
+
+
+@pytest.mark.parametrize(
+    ("sites", "cores", "workers"), [(5, 2, 3), (4, 2, 2), (7, 2, 4), (5, 1, 1), (5, 4, 5), (999, 2, 2)]
+)
+def test_the_last_wave_of_sites_fills_the_cores(sites, cores, workers):
+    assert workers_for(sites, cores) == workers
 
 
 def test_bfloat16_is_close_to_float32_and_repeats(quick_run):
