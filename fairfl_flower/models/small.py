@@ -14,18 +14,12 @@ def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
 
 
 def lenet5(shape: tuple[int, ...], classes: int) -> nn.Module:
-    """LeCun et al. 1998, with ReLU, max pooling and He initialisation."""
+    """LeCun et al. 1998, with ReLU and max pooling."""
     require_images("lenet5", shape, smallest=12)
     channels, height, width = shape
     features = 16 * ((height // 2 - 4) // 2) * ((width // 2 - 4) // 2)
     blocks = [*_block(channels, 6, padding=2), *_block(6, 16, padding=0)]
-    model = nn.Sequential(*blocks, nn.Flatten(), *_dense(features, 120, 84, classes))
-    # Through five narrow layers PyTorch's default leaves so little signal that the first round is lost.
-    for layer in model:
-        if isinstance(layer, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-            nn.init.zeros_(layer.get_parameter("bias"))
-    return _channels_last(model)
+    return _channels_last(nn.Sequential(*blocks, nn.Flatten(), *_dense(features, 120, 84, classes)))
 
 
 def cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
