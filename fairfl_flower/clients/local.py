@@ -19,7 +19,7 @@ from fairfl_flower.trees import Tree
 class Local:
     """A method's half at a site. As it stands, it is plain local training.
 
-    One is made for each request. Only `memory` outlives it. The test split is out of its reach.
+    One is made for each request. Only `memory` outlives it. It is never given the test split.
     """
 
     # Whether each update carries the received model's counts and losses on the training split.

@@ -25,7 +25,7 @@ def test_a_version_1_run_resumes_from_its_checkpoint_and_site_state(stored):
     rounds = []
     resumed = fairfl_flower.resume(stored / "stopped", on_round=lambda finished, _: rounds.append(finished))
     assert rounds == [2, 3]
-    # Another processor rounds differently. Without the sites' stored weights the gap is 100 times this.
+    # Another processor rounds differently. Without the sites' stored weights the gap is far larger.
     assert_same_weights(resumed, {"folder": stored / "finished"}, atol=1e-5)
     assert len(read_csv(stored / "stopped" / "traces.csv")) == len(
         read_csv(stored / "finished" / "traces.csv")
