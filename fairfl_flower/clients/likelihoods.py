@@ -1,10 +1,8 @@
 """How likely each group is at a site: step 1 of MWR."""
 
-import warnings
-
 import numpy as np
 import torch
-from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool1d, adaptive_avg_pool2d, one_hot
 
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.privacy.laplace import release_distribution
@@ -26,23 +24,29 @@ def group_likelihoods(examples: Examples, epsilon: float | None) -> np.ndarray:
 
 def mean_likelihoods(features: np.ndarray, groups: np.ndarray, group_count: int) -> np.ndarray:
     """A multinomial logistic regression's probabilities, averaged. A group without examples gets 0."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-    from threadpoolctl import threadpool_limits
-
-    held, sizes = np.unique(groups, return_counts=True)
-    likelihoods = np.zeros(group_count)
-    if len(held) == 1:
-        likelihoods[held] = 1
-        return likelihoods
+    held, targets, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     features = (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
-    with threadpool_limits(1), warnings.catch_warnings():
-        # Only the intercepts need to converge, and they are finished below.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        regression = LogisticRegression(C=1 / np.sqrt(len(groups)), max_iter=30).fit(features, groups)
-        likelihoods[held] = _converge_intercepts(regression.predict_proba(features), sizes / len(groups))
+    # Only the intercepts need to converge, and they are finished apart.
+    probabilities = logistic_regression(features, targets, penalty=np.sqrt(len(groups)), steps=10)
+    likelihoods = np.zeros(group_count)
+    likelihoods[held] = _converge_intercepts(probabilities, sizes / len(groups))
     return likelihoods
+
+
+def logistic_regression(features: np.ndarray, targets: np.ndarray, penalty: float, steps: int) -> np.ndarray:
+    """The fitted probabilities, with an L2 penalty on the slopes. Importing a library's takes longer.
+
+    Each step is Newton's under Boehning's (1992) bound on the Hessian, so the fit never gets worse.
+    """
+    design = torch.from_numpy(np.column_stack([features, np.ones(len(features))]).T.copy())
+    truth = one_hot(torch.from_numpy(targets)).T.double()
+    ridge = torch.tensor([*[penalty] * features.shape[1], 0], dtype=torch.float64)
+    inverse_bound = torch.linalg.inv(design @ design.T / 2 + ridge.diag())
+    coefficients = design.new_zeros(len(truth), len(design))
+    for _ in range(steps):
+        residuals = truth - (coefficients @ design).softmax(dim=0)
+        coefficients += (residuals @ design.T - ridge * coefficients) @ inverse_bound
+    return (coefficients @ design).softmax(dim=0).T.numpy()
 
 
 def _converge_intercepts(probabilities: np.ndarray, frequencies: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from fairfl_flower.clients.sgd import SGD
 from fairfl_flower.randomness import keyed_seed
 
 if TYPE_CHECKING:
@@ -30,4 +31,4 @@ def _fresh_optimizer(local: "Local") -> torch.optim.Optimizer:
         return torch.optim.AdamW(
             parameters, local.lr, (recipe.momentum, 0.999), weight_decay=recipe.weight_decay
         )
-    return torch.optim.SGD(parameters, local.lr, recipe.momentum, weight_decay=recipe.weight_decay)
+    return SGD(parameters, local.lr, recipe.momentum, weight_decay=recipe.weight_decay)

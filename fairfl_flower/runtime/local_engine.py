@@ -11,7 +11,6 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.runtime.local_grid import SERVER_NODE, local_grid
 from fairfl_flower.runtime.run_folder import RunFolder
-from fairfl_flower.strategies import find_method
 
 SERVER_APP, CLIENT_APP = "fairfl_flower.server_app:app", "fairfl_flower.client_app:app"
 
@@ -33,11 +32,10 @@ def run_locally(folder: RunFolder) -> None:
 
 
 def import_for_forks(experiment: Experiment) -> None:
-    """Once, instead of in every process. Every optimizer imports torch._dynamo on first use."""
-    for name in (SERVER_APP, CLIENT_APP, "torch._dynamo"):
+    """Once, instead of in every process. PyTorch's AdamW imports torch._dynamo on first use."""
+    compiler = ["torch._dynamo"] if experiment.training.optimizer == "adam" else []
+    for name in (SERVER_APP, CLIENT_APP, *compiler):
         resolve_name(name)
-    if find_method(experiment.strategy.name).releases_likelihoods:
-        resolve_name("sklearn.linear_model")
 
 
 def workers_for(sites: int, cores: int) -> int:

@@ -9,6 +9,7 @@ from flwr.serverapp.strategy import Strategy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from fairfl_flower.clients import likelihoods
@@ -69,6 +70,15 @@ def test_mean_likelihoods_are_the_group_frequencies(sizes, separation):
     found = likelihoods.mean_likelihoods(features, groups, len(sizes))
     assert np.abs(found - np.array(sizes) / sum(sizes)).sum() <= likelihoods.TOLERANCE
     assert (found[np.array(sizes) == 0] == 0).all()
+
+
+def test_the_regression_converges_to_scikit_learns():
+    rng = np.random.default_rng(0)
+    targets = rng.choice(3, 200, p=[0.6, 0.3, 0.1])
+    features = rng.normal(size=(200, 4)) + np.eye(4)[targets]
+    expected = LogisticRegression(C=1 / 5, tol=1e-10).fit(features, targets).predict_proba(features)
+    found = likelihoods.logistic_regression(features, targets, penalty=5, steps=300)
+    assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_noise_is_laplace_and_ignores_every_seed():
