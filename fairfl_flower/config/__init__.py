@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 from fairfl_flower.config.clients import ClientsSettings
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.model import ModelSettings
+from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.config.section import Name, Section, Share
 from fairfl_flower.config.training import TrainingSettings
 
@@ -21,11 +22,6 @@ class StrategySettings(Section):
     @property
     def parameters(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
-
-
-class PrivacySettings(Section):
-    # Laplace noise on MWR's group likelihoods, and on nothing else. 0 reveals nothing.
-    likelihood_epsilon: float | None = Field(default=None, ge=0)
 
 
 class RuntimeSettings(Section):
