@@ -20,6 +20,8 @@ from fairfl_flower.runtime.ray_engine import private_home
 
 ROOT = Path(__file__).parents[1].resolve()
 FILES = [str(ROOT / "datasets" / "fashion-mnist.yaml"), str(ROOT / "clients" / "two-noisy.yaml")]
+# Those whose differences are no larger than a machine's drift.
+REPEATED = ("fairfl", "pfl", "fairfl-mwr")
 FIVE_NODES = ["--stream", "--federation-config", "num-supernodes=5 client-resources-num-cpus=1"]
 
 
@@ -35,6 +37,7 @@ def commands(options, out):
         "stock-flower": ["flwr", "run", "stock-flower", *FIVE_NODES],
         "fairfl-flwr-run": ["flwr", "run", ROOT, *FIVE_NODES, "--run-config", run_config],
         "fairfl-mwr": [*fairfl, "strategy.name=mwr"],
+        "fairfl-bfloat16": [*fairfl, "strategy.name=fedavg", "training.precision=bfloat16"],
         "help": [sys.executable, "-m", "fairfl_flower", "--help"],
     }
 
@@ -64,14 +67,16 @@ def main():
     parser.add_argument("peers", type=Path)
     parser.add_argument("--pfl-python", required=True, help="the Python of an environment with pfl")
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
-    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3, help=f"of {', '.join(REPEATED)}")
     parser.add_argument("--only", nargs="+")
     options = parser.parse_args()
     results = {name: [] for name in options.only or commands(options, "")}
-    for _ in range(options.repeats):
+    for turn in range(options.repeats):
         for name, runs in results.items():
-            runs.append(measure(name, options))
-            print(name, runs[-1], file=sys.stderr, flush=True)
+            # The others run in the middle turn, so that drift falls on both sides of them.
+            if name in REPEATED or turn == options.repeats // 2:
+                runs.append(measure(name, options))
+                print(name, runs[-1], file=sys.stderr, flush=True)
     first = median(run[0] for run in next(iter(results.values())))
     print("| Program | Seconds | Against the first | Accuracy | Sealing |\n" + "| --- " * 5 + "|")
     for name, runs in results.items():

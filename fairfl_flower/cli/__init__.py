@@ -38,7 +38,8 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     # As for Ctrl-C, so that workers, daemons and keys are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Spares the exit a second of collecting the objects that PyTorch's imports made.
+    # Spare the start and the exit a second of collecting among the objects that PyTorch's imports make.
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
         app(list(repeat_flags(sys.argv[1:])), prog_name="fairfl")
