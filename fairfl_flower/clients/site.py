@@ -14,6 +14,7 @@ from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
 from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.local import Local
+from fairfl_flower.clients.offsets import fit_offsets
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
@@ -53,8 +54,12 @@ class SiteClient(NumPyClient):
 
         def results(local: Local) -> Tree:
             test = Examples.of(self.data, "test", local.train.schema)
-            logits = local.logits(test)
+            logits, offsets = local.logits(test), None
+            if self.experiment.training.site_offsets:
+                offsets = fit_offsets(local.logits(local.validation), local.validation).tolist()
+                logits = logits + logits.new_tensor(offsets)
             return {
+                "offsets": offsets,
                 "validation": local.measure(local.validation).to_tree(),
                 "test": count_results(logits, test).to_tree(),
                 "scores": ScoreCounts.tally(logits.numpy(), test.groups, len(test.schema.strata)).to_tree(),

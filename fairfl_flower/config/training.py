@@ -24,6 +24,8 @@ class TrainingSettings(Section):
     participation: Share = 1
     # The run's model: the last round's, or the mean of all rounds'.
     output: Literal["last", "mean"] = "last"
+    # Each site finishes by fitting its own offset for each class's logit, on its validation split.
+    site_offsets: bool = False
 
     def lr_in(self, round: int) -> float:
         """The step size throughout a round; the first round is 1."""

@@ -1,8 +1,10 @@
 """What a simulated sensor does to images."""
 
 import math
+from functools import lru_cache
 
 import torch
+from torch.nn.functional import interpolate, pad
 
 from fairfl_flower.config.clients import Sensor
 
@@ -27,13 +29,20 @@ def describe(sensor: Sensor) -> str:
 
 
 def _optics(pixels: torch.Tensor, sensor: Sensor) -> torch.Tensor:
-    from torchvision.transforms.v2 import functional
-
     size = list(pixels.shape[-2:])
     if sensor.blur:
-        kernel = [2 * min(math.ceil(3 * sensor.blur), side - 1) + 1 for side in reversed(size)]
-        pixels = functional.gaussian_blur(pixels, kernel, [sensor.blur, sensor.blur])
+        rows, columns = (_blur_matrix(side, sensor.blur).to(pixels) for side in size)
+        pixels = rows @ pixels @ columns.T
     if sensor.resolution < 1:
-        coarse = [max(round(side * sensor.resolution), 1) for side in size]
-        pixels = functional.resize(functional.resize(pixels, coarse), size)
-    return functional.adjust_brightness(pixels, sensor.brightness)
+        for sides in ([max(round(side * sensor.resolution), 1) for side in size], size):
+            pixels = interpolate(pixels, sides, mode="bilinear", antialias=True)
+    return (pixels * sensor.brightness).clamp_(0, 1)
+
+
+@lru_cache(maxsize=16)
+def _blur_matrix(side: int, std: float) -> torch.Tensor:
+    """A Gaussian filter along one side, cut at three standard deviations and mirrored at the edges."""
+    reach = min(math.ceil(3 * std), side - 1)
+    kernel = (torch.arange(-reach, reach + 1) / std).square().mul(-0.5).softmax(dim=0)
+    mirrored = pad(torch.eye(side), (reach, reach), mode="reflect")
+    return (mirrored.unfold(1, len(kernel), 1) @ kernel).T

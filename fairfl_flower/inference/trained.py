@@ -26,7 +26,7 @@ class TrainedModel:
 
     @classmethod
     def load(cls, folder: Path, site: str | None = None) -> Self:
-        """The site's own model where the method keeps one, and otherwise the global model."""
+        """The site's own model where the method keeps one, or else the global one; with any offsets."""
         sites = read_summary(folder).sites
         if site is not None and site not in sites:
             raise UserError(f"--site: this run has no site '{site}'. {suggestion(site, sites)}")
@@ -49,6 +49,14 @@ class TrainedModel:
                 f"{weights} is missing, damaged, or not for '{experiment.model.name}' as it now is: "
                 + " ".join(str(error).split())[:300]
             ) from error
+        if site is not None and experiment.training.site_offsets:
+            offsets = sites[site].logit_offsets or []
+            if len(offsets) != len(schema.classes):
+                raise UserError(
+                    f"--site: this run holds no logit offsets for {site}, which must have missed the final "
+                    "test. Leave out --site to use the global model as it is."
+                )
+            model.register_forward_hook(lambda _, __, logits: logits + logits.new_tensor(offsets))
         return cls(experiment, schema, model.eval())
 
 

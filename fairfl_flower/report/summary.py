@@ -44,6 +44,7 @@ class Site(BaseModel):
     worst_group: str | None
     groups: dict[str, Cell]
     groups_held: list[str] = []
+    logit_offsets: list[float] | None = None
 
 
 class Privacy(BaseModel):

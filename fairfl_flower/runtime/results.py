@@ -20,6 +20,11 @@ from fairfl_flower.storage import RUN_VERSION, write_atomically
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.trees import Tree, Weights
 
+WITH_OFFSETS = (
+    "Each site's test results include its own logit offsets, fitted on its validation split. "
+    "To apply them, give --site to predict or export."
+)
+
 
 @dataclass(frozen=True)
 class Standing:
@@ -98,6 +103,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
                 "training_examples": size,
                 "groups_held": list(compress(groups, held[site])),
                 **site_summary(test.get(site, untested), scores.get(site), groups, classes),
+                "logit_offsets": standing.strategy.round.offsets.get(site) or None,
             }
             for site, size in federation.sizes.items()
         },
@@ -107,7 +113,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         },
         "outcome": outcome,
         "events": [event for journal in folder.journals() for event in journal["events"]],
-        "notes": standing.notes,
+        "notes": standing.notes + [WITH_OFFSETS] * experiment.training.site_offsets,
         "cost": standing.cost,
     }
 

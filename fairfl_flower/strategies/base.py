@@ -137,14 +137,18 @@ class Method(Strategy):
         )
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        def parse(site: str, reply: Tree) -> tuple[GroupCounts, GroupCounts, ScoreCounts]:
-            scores = ScoreCounts.from_tree(reply["scores"], len(self.federation.schema.groups))
-            return self._counts(reply["validation"]), self._counts(reply["test"]), scores
+        def parse(site: str, reply: Tree) -> tuple[GroupCounts, GroupCounts, ScoreCounts, list[float]]:
+            schema = self.federation.schema
+            scores = ScoreCounts.from_tree(reply["scores"], len(schema.groups))
+            offsets = [float(each) for each in reply.get("offsets") or ()]
+            if len(offsets) != len(schema.classes) * self.federation.experiment.training.site_offsets:
+                raise ValueError("its logit offsets do not match the classes")
+            return self._counts(reply["validation"]), self._counts(reply["test"]), scores, offsets
 
         round = self.round
         sound = round.exchange.collect(replies, parse)
         for site, results in sound.items():
-            round.validation[site], round.test[site], round.scores[site] = results
+            round.validation[site], round.test[site], round.scores[site], round.offsets[site] = results
         return MetricRecord({"num-sites": len(sound)})
 
     def summary(self) -> None:

@@ -31,6 +31,7 @@ class Round:
     updates: list[Update] = field(default_factory=list)
     test: dict[str, GroupCounts] = field(default_factory=dict)
     scores: dict[str, ScoreCounts] = field(default_factory=dict)
+    offsets: dict[str, list[float]] = field(default_factory=dict)
     _traces: list[list[Any]] = field(default_factory=list)
 
     @property
