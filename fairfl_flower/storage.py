@@ -20,24 +20,30 @@ STATE_VERSION = 1
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the path's place once it is whole. A crash or a full disk leaves the old one."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the path's place once it is whole. A crash or a full disk leaves the old one.
+
+    A `private` file is its owner's alone from the first byte, and its name too outlasts a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        partial.touch(0o600 if private else 0o666)
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        if private:
+            _sync_folder(path.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    with replacing(path) as file:
+def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
+    with replacing(path, private=private) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
@@ -73,6 +79,14 @@ def require_version(path: Path, found: int, newest: int) -> None:
             f"{path} has format version {found}, and this release reads up to {newest}. "
             "Upgrade fairfl-flower."
         )
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _checksum(outline: str, arrays: Sequence[np.ndarray]) -> str:
