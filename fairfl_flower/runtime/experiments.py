@@ -1,6 +1,8 @@
 """From the user's files to a fully resolved experiment."""
 
-from collections.abc import Mapping, Sequence
+import gc
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,8 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
         experiment = experiment.model_copy(update={"model": model})
 
     # Only now: a misspelt key should not wait for PyTorch.
-    from fairfl_flower.strategies import find_method
+    with _no_garbage_collection():
+        from fairfl_flower.strategies import find_method
 
     strategy = experiment.strategy
     try:
@@ -41,3 +44,15 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
     parameters = validate(method.Settings, strategy.parameters, layers, under=["strategy"])
     resolved = StrategySettings(name=strategy.name, **parameters.model_dump(mode="json"))
     return experiment.model_copy(update={"strategy": resolved})
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """PyTorch's import makes many objects and no garbage. Searching them takes a fifth of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
