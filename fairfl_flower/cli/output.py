@@ -92,6 +92,7 @@ def print_results(summary: dict[str, Any]) -> None:
     stdout.print(
         "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
     )
+    _print_privacy(summary)
     for note in summary["notes"]:
         stdout.print(f"Note: {note}")
     for kind, count in Counter(event["kind"] for event in summary["events"]).items():
@@ -99,6 +100,18 @@ def print_results(summary: dict[str, Any]) -> None:
         more = f" ({count - 1} more like it in the report)" if count > 1 else ""
         stdout.print(f"Round {first['round']}, {first['site'] or 'server'}: {first['text']}{more}.")
     stdout.print(f"Report: {summary['folder'] / 'report.html'}")
+
+
+def _print_privacy(results: dict[str, Any]) -> None:
+    from fairfl_flower.report import privacy
+    from fairfl_flower.report.summary import Summary
+
+    summary = Summary.model_validate(results)
+    for sentence in filter(
+        None, [privacy.incomplete(summary), privacy.headline(summary), *privacy.terms(summary)]
+    ):
+        # Not every terminal's encoding has Greek letters.
+        stdout.print(sentence.replace("ε", "epsilon").replace("δ", "delta"))
 
 
 def print_findings(findings: dict[str, Any]) -> None:

@@ -1,27 +1,31 @@
 """The NumPyClient that every site runs, whatever the method."""
 
 import hashlib
+import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from fairfl_flower.clients import adversaries
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
-from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.local import Local
 from fairfl_flower.clients.offsets import fit_offsets
+from fairfl_flower.clients.private_run import PrivateRun, planned_by, require_cover
+from fairfl_flower.clients.release import Guarded, PrivateRelease, Release
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema, describe
-from fairfl_flower.datasets.splits import SiteData
-from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.models import build_model, get_weights, set_weights, trainable_names
+from fairfl_flower.privacy.failures import OutOfBudget, Refusal, discreet
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, flatten, unflatten
 
@@ -39,34 +43,43 @@ class SiteClient(NumPyClient):
     # The method's half at a site, and its settings.
     hooks: type[Local]
     settings: Any
+    limits: SiteLimits = field(default_factory=SiteLimits)
 
     def get_properties(self, config: Mapping[str, Scalar]) -> Fields:
-        return {"outline": flatten(describe(self.data).model_dump())[0]}
+        with discreet(self.experiment, self.limits, self.state.folder):
+            run = self._private_run(begin=True)
+            description = run.description if run else describe(self.data, self._min_count).model_dump()
+        return {"outline": flatten(description)[0]}
 
     def fit(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, int, Fields]:
         """Validates the received model and, if the site is selected, trains it."""
         request = unflatten(str(config["outline"]), parameters)
-        outline, arrays = flatten(self._answer(request, "train", lambda local: self._fit(local, request)))
-        return arrays, len(self.data.rows["train"]), {"outline": outline}
+        reply, examples = self._answer(request, "train", lambda local, _: self._fit(local, request))
+        outline, arrays = flatten(reply)
+        return arrays, examples, {"outline": outline}
 
     def evaluate(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[float, int, Fields]:
         """The closing exchange, and the only code that reads the test split."""
 
-        def results(local: Local) -> Tree:
-            test = Examples.of(self.data, "test", local.train.schema)
-            logits, offsets = local.logits(test), None
+        def results(local: Local, test: Examples) -> Tree:
+            offsets = None
             if self.experiment.training.site_offsets:
                 offsets = fit_offsets(local.logits(local.validation), local.validation).tolist()
-                logits = logits + logits.new_tensor(offsets)
+
+            def logits(examples: Examples) -> torch.Tensor:
+                found = local.logits(examples)
+                return found if offsets is None else found + found.new_tensor(offsets)
+
+            counts, scores = local.release.test_results(test, logits)
             return {
                 "offsets": offsets,
-                "validation": local.measure(local.validation).to_tree(),
-                "test": count_results(logits, test).to_tree(),
-                "scores": ScoreCounts.tally(logits.numpy(), test.groups, len(test.schema.strata)).to_tree(),
+                "validation": local.release.closing_counts(local.validation, local.logits).to_tree(),
+                "test": counts.to_tree(),
+                "scores": scores and scores.to_tree(),
             }
 
-        reply = self._answer(unflatten(str(config["outline"]), parameters), "test", results)
-        n = sum(reply["test"]["n"])
+        reply, _ = self._answer(unflatten(str(config["outline"]), parameters), "test", results)
+        n = sum(reply["test"]["n"]) if "test" in reply else 0
         return sum(reply["test"]["loss"]) / n if n else float("nan"), n, {"outline": flatten(reply)[0]}
 
     def query(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, Fields]:
@@ -78,7 +91,7 @@ class SiteClient(NumPyClient):
         for array in parameters:
             digest.update(array.tobytes())
         name = f"{topic}-{digest.hexdigest()[:16]}"
-        outline, arrays = flatten(self._answer(request, name, lambda local: getattr(local, topic)()))
+        outline, arrays = flatten(self._answer(request, name, lambda local, _: getattr(local, topic)())[0])
         return arrays, {"outline": outline}
 
     def _fit(self, local: Local, request: Tree) -> Tree:
@@ -92,6 +105,7 @@ class SiteClient(NumPyClient):
         if adversaries.trains(adversary):
             local.learn()
         extra = local.finish()
+        local.release.settle()
         self.state.remember(local.round, local.memory)
         rng = keyed_rng(self.experiment.seed, local.site, local.round, "adversary")
         model = adversaries.tamper(
@@ -105,23 +119,59 @@ class SiteClient(NumPyClient):
         update = {"model": model, "training": training, "extra": extra, "seconds": seconds}
         return {"validation": validation.to_tree(), "update": update}
 
-    def _answer(self, request: Tree, name: str, work: Callable[[Local], Tree]) -> Tree:
+    @property
+    def _min_count(self) -> int:
+        return max(self.experiment.privacy.min_count, self.limits.min_count)
+
+    def _private_run(self, *, begin: bool = False) -> PrivateRun | None:
+        if self.experiment.privacy.epsilon is None:
+            if self.limits.epsilon is not None:
+                raise Refusal("It has a privacy budget, so it joins only runs that set privacy.epsilon.")
+            return None
+        require_cover(self.experiment, self.hooks, self.settings)
+        planned = planned_by(self.hooks) if begin else None
+        return PrivateRun.open(self.data, self.state, self.limits, self.experiment, planned)
+
+    def _answer(self, request: Tree, name: str, work: Callable[[Local, Any], Tree]) -> tuple[Tree, int]:
+        """The reply, and the training size as the site has told it."""
+
         def compute() -> Tree:
             seed = keyed_seed(self.experiment.seed, self.data.name, request["round"], name)
+            # Dropout's masks go by place in the batch, so known masks would tie one record to the others.
+            seed = secrets.randbits(63) if run else seed
             with repeatable(self.experiment.runtime.threads, seed, pick_device(self.experiment.runtime)):
-                return work(self._local(request))
+                local, test = self._local(request, run, with_test=name == "test")
+                reply = work(local, test)
+            local.release.settle()
+            return reply
 
-        return self.state.once(request["round"], name, compute)
+        with discreet(self.experiment, self.limits, self.state.folder):
+            if not (run := self._private_run()):
+                return self.state.once(request["round"], name, compute), len(self.data.rows["train"])
+            try:
+                reply = self.state.once(request["round"], name, compute)
+            except OutOfBudget as reason:
+                reply = {"declined": str(reason)}
+            receipt = run.curator.receipt(self.experiment.privacy.delta)
+            return reply | {"privacy": receipt.model_dump()}, run.description["examples"]
 
-    def _local(self, request: Tree) -> Local:
+    def _local(self, request: Tree, run: PrivateRun | None, *, with_test: bool) -> tuple[Local, Any]:
         if (schema := self.agreed) is None:
             raise ValueError("the request carries no schema")
         experiment, site, device = self.experiment, self.data.name, pick_device(self.experiment.runtime)
         model = build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
         if request["model"] is not None:
             set_weights(model, request["model"])
-        adversary = experiment.clients.adversaries.get(site)
-        return self.hooks(
+        data, release = run.data if run else self.data, Release(self._min_count)
+        splits: dict[Any, Any] = {
+            split: Examples.of(data, split, schema) for split in SPLITS[: 2 + with_test]
+        }
+        splits["train"] = adversaries.poison(splits["train"], experiment.clients.adversaries.get(site))
+        if run:
+            release = PrivateRelease(self._min_count, curator=run.curator, splits=splits)
+            sizes = {"train": run.description["examples"]}
+            splits = {split: Guarded(split, schema, sizes.get(split)) for split in splits}
+        local = self.hooks(
             site=site,
             round=request["round"],
             experiment=experiment,
@@ -130,6 +180,8 @@ class SiteClient(NumPyClient):
             memory=self.state.recall(request["round"]),
             model=model.to(device),
             device=device,
-            train=adversaries.poison(Examples.of(self.data, "train", schema), adversary),
-            validation=Examples.of(self.data, "validation", schema),
+            train=splits["train"],
+            validation=splits["validation"],
+            release=release,
         )
+        return local, splits.get("test")

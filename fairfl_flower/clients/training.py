@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def train(local: "Local") -> None:
-    recipe, optimizer = local.experiment.training, _fresh_optimizer(local)
+    recipe, optimizer = local.experiment.training, fresh_optimizer(local)
     local.model.train()
     for epoch in range(recipe.local_epochs):
         seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
@@ -24,7 +24,7 @@ def train(local: "Local") -> None:
             local.step(optimizer)
 
 
-def _fresh_optimizer(local: "Local") -> torch.optim.Optimizer:
+def fresh_optimizer(local: "Local") -> torch.optim.Optimizer:
     recipe = local.experiment.training
     parameters = [parameter for parameter in local.model.parameters() if parameter.requires_grad]
     if recipe.optimizer == "adam":

@@ -1,8 +1,8 @@
 """The experiment schema, one module for each larger section."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from fairfl_flower.config.clients import ClientsSettings
 from fairfl_flower.config.dataset import DatasetSettings
@@ -45,3 +45,13 @@ class Experiment(Section):
     strategy: StrategySettings = StrategySettings()
     privacy: PrivacySettings = PrivacySettings()
     runtime: RuntimeSettings = RuntimeSettings()
+
+    @model_validator(mode="after")
+    def _batch_norm_suits_privacy(self) -> Self:
+        """In the settings, so that the server, the sites and `predict` all build the same model."""
+        model = self.model
+        if self.privacy.epsilon is not None and model.batch_norm == "keep":
+            # Weights that were learned elsewhere need the statistics that they were learned with.
+            stand_in = "frozen" if model.pretrained or model.weights or model.freeze else "group"
+            vars(self)["model"] = model.model_copy(update={"batch_norm": stand_in})
+        return self

@@ -1,6 +1,7 @@
 """`model`: the network."""
 
 from pathlib import Path
+from typing import Literal
 
 from fairfl_flower.config.section import Name, Section
 
@@ -13,3 +14,5 @@ class ModelSettings(Section):
     weights: Path | None = None
     # Train the head alone.
     freeze: bool = False
+    # BatchNorm layers stay as they are, give way to GroupNorm, or are frozen with their statistics.
+    batch_norm: Literal["keep", "group", "frozen"] = "keep"

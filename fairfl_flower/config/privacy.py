@@ -12,8 +12,26 @@ MinCount = Annotated[int, Field(ge=0)]
 
 
 class PrivacySettings(Section):
+    # One total for each site, over all that it releases in the run.
+    epsilon: float | None = Field(default=None, ge=0.1, le=100)
+    delta: Delta = 1e-5
+    # Each example's gradient is clipped to this length.
+    max_grad_norm: PositiveFloat = 1
     # Laplace noise on MWR's group likelihoods, and on nothing else. 0 reveals nothing.
     likelihood_epsilon: float | None = Field(default=None, ge=0)
+    min_count: MinCount = 0
+
+    @property
+    def required_epsilon(self) -> float:
+        if self.epsilon is None:
+            raise ValueError("privacy.epsilon is not set")
+        return self.epsilon
+
+    @model_validator(mode="after")
+    def _one_or_the_other(self) -> Self:
+        if self.epsilon is not None and self.likelihood_epsilon is not None:
+            raise ValueError("epsilon covers the likelihoods too, so remove likelihood_epsilon")
+        return self
 
 
 class SiteLimits(Section):

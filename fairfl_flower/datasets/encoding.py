@@ -13,17 +13,17 @@ from fairfl_flower.datasets.summaries import Column, Feature, Moments
 from fairfl_flower.errors import UserError
 
 
-def summarise(column: pd.Series) -> Column:
+def summarise(column: pd.Series, fewest: int = MIN_ROWS_TOLD) -> Column:
     name = str(column.name)
     if column.isna().all():
         return Column(name=name, holds="nothing", missing=True)
     if is_numeric(column):
         values = column.dropna().to_numpy(float)
-        moments = Moments.of(values) if len(values) >= MIN_ROWS_TOLD else Moments()
+        moments = Moments.of(values) if len(values) >= fewest else Moments()
         return Column(name=name, holds="numbers", moments=moments, missing=len(values) < len(column))
     codes, levels = levels_of(column)
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    common = tuple(level for level, count in zip(levels, counts, strict=True) if count >= MIN_ROWS_TOLD)
+    common = tuple(level for level, count in zip(levels, counts, strict=True) if count >= fewest)
     return Column(name=name, holds="text", categories=common, missing=bool((codes < 0).any()))
 
 

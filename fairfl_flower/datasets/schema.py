@@ -26,6 +26,7 @@ from fairfl_flower.datasets.summaries import (
     pooled,
 )
 from fairfl_flower.errors import UserError
+from fairfl_flower.privacy.receipt import Receipt
 from fairfl_flower.randomness import keyed_rng
 
 # A site's channel scaling comes from about this many values, read so many at a time.
@@ -48,6 +49,8 @@ class Description(Frozen):
     columns: tuple[Column, ...] = ()
     preprocessing: dict[str, Any] = Field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    # What this cost a private site.
+    privacy: Receipt | None = None
 
 
 class Schema(Frozen):
@@ -69,17 +72,17 @@ class Schema(Frozen):
     preprocessing: dict[str, Any] = Field(default_factory=dict)
 
 
-def describe(data: SiteData) -> Description:
-    source, train = data.source, data.rows["train"]
+def describe(data: SiteData, min_count: int = 0) -> Description:
+    source, train, fewest = data.source, data.rows["train"], max(min_count, MIN_ROWS_TOLD)
     notes = data.notes
     form: dict[str, Any]
     if source.kind == "table":
         from fairfl_flower.datasets.encoding import summarise
 
-        form = {"columns": [summarise(column) for _, column in source.inputs.iloc[train].items()]}
+        form = {"columns": [summarise(column, fewest) for _, column in source.inputs.iloc[train].items()]}
         if untold := [each.name for each in form["columns"] if not (each.categories or each.moments.count)]:
             notes += (
-                f"A site has under {MIN_ROWS_TOLD} training rows with a number, or with any one category, in "
+                f"A site has under {fewest} training rows with a number, or with any one category, in "
                 f"{some(untold)}. A column is left out if that is so at every site.",
             )
     else:

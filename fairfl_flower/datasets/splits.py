@@ -35,10 +35,12 @@ class SiteData:
     shares_test_set: bool
     # Of the sensor's noise.
     seed: int
+    # The site's rows before any were held out or thinned. A shared test set is not among them.
+    pool: np.ndarray
     # The server sees these, so they hold counts, and never an id or a value.
     notes: tuple[str, ...] = ()
     # Splits that are kept ready for all rounds: an encoded table, or data on a GPU.
-    resident: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    resident: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 def split_into_sites(source: Source, experiment: Experiment, whole: str | None = None) -> dict[str, SiteData]:
@@ -59,7 +61,7 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
     notes += _remarks(layout, experiment, dealt=whole is None and layout.sites is None)
     sites = {}
     for site, part in parts.items():
-        test, rng = shared_test, keyed_rng(seed, site, "split")
+        pool, test, rng = part, shared_test, keyed_rng(seed, site, "split")
         if test is None:
             part, test = _take(TEST, part, layout, units, dataset.test_share, keyed_rng(seed, site, "test"))
         train, validation = _take(VALIDATION, part, layout, units, dataset.validation_share, rng)
@@ -70,7 +72,7 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
         empty = [f"There are no {split} examples." for split in wanted if not len(own[split])]
         sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
-            site, source, layout, own, sensor, shared, seed, (*source.notes, *notes, *empty)
+            site, source, layout, own, sensor, shared, seed, pool, (*source.notes, *notes, *empty)
         )
     if small := [site for site, data in sites.items() if len(data.rows["train"]) < 2]:
         raise UserError(

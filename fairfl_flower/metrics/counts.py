@@ -1,6 +1,7 @@
 """What a site reports about a model: sums for each group."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,10 @@ class GroupCounts:
     n: np.ndarray
     correct: np.ndarray
     loss: np.ndarray
+    # The standard deviation of the privacy noise on each group's hits, and apart from that on its misses.
+    noise: float = 0
+    # The groups that may have examples which are not counted here.
+    withheld: np.ndarray | None = None
 
     @classmethod
     def tally(cls, groups: np.ndarray, correct: np.ndarray, losses: np.ndarray, *, group_count: int) -> Self:
@@ -25,7 +30,21 @@ class GroupCounts:
         )
 
     def __add__(self, other: "GroupCounts") -> "GroupCounts":
-        return GroupCounts(self.n + other.n, self.correct + other.correct, self.loss + other.loss)
+        masks = [each.withheld for each in (self, other) if each.withheld is not None]
+        return GroupCounts(
+            self.n + other.n,
+            self.correct + other.correct,
+            self.loss + other.loss,
+            math.hypot(self.noise, other.noise),
+            np.any(masks, axis=0) if masks else None,
+        )
+
+    def withholding(self, groups: np.ndarray) -> Self:
+        """With those groups as if they had no examples."""
+        if not groups.any():
+            return self
+        n, correct, loss = (np.where(groups, 0, each) for each in (self.n, self.correct, self.loss))
+        return replace(self, n=n, correct=correct, loss=loss, withheld=groups)
 
     @property
     def held(self) -> np.ndarray:
@@ -51,15 +70,20 @@ class GroupCounts:
         return float(self.loss.sum() / self.n.sum()) if self.held.any() else None
 
     def to_tree(self) -> Tree:
-        return {"n": self.n.tolist(), "correct": self.correct.tolist(), "loss": self.loss.tolist()}
+        return (
+            {"n": self.n.tolist(), "correct": self.correct.tolist(), "loss": self.loss.tolist()}
+            | ({"noise": self.noise} if self.noise else {})
+            | ({} if self.withheld is None else {"withheld": self.withheld.tolist()})
+        )
 
     @classmethod
     def from_tree(cls, tree: Tree, group_count: int) -> Self:
         """Raises ValueError for counts that no data could give."""
         n, correct = np.array(tree["n"], np.int64), np.array(tree["correct"], np.int64)
         loss = np.array(tree["loss"], np.float64)
-        if not n.shape == correct.shape == loss.shape == (group_count,):
+        noise, withheld = float(tree.get("noise", 0)), np.array(tree.get("withheld", n < 0), bool)
+        if not n.shape == correct.shape == loss.shape == withheld.shape == (group_count,):
             raise ValueError(f"its counts do not cover the {group_count} groups")
-        if (correct < 0).any() or (correct > n).any():
+        if (correct < 0).any() or (correct > n).any() or noise < 0:
             raise ValueError("its counts are impossible")
-        return cls(n, correct, loss)
+        return cls(n, correct, loss, noise, withheld if withheld.any() else None)

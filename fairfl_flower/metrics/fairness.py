@@ -1,6 +1,7 @@
 """How evenly one site's groups are served. A group without examples enters no figure."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -32,11 +33,11 @@ def metric_intervals(counts: GroupCounts) -> dict[str, list[float] | None]:
     if not counts.held.any():
         return dict.fromkeys(METRICS)
     n, correct, tpr = counts.n[counts.held], counts.correct[counts.held], counts.tpr[counts.held]
-    low, high = wilson(correct, n, confidence=1 - 0.05 / len(n))
+    low, high = wilson(correct, n, confidence=1 - 0.05 / len(n), noise=counts.noise)
     # A standard deviation moves by no more than the root mean square of its inputs' errors.
     slack = np.sqrt(np.mean(np.maximum(tpr - low, high - tpr) ** 2))
     bounds = {
-        "accuracy": wilson(correct.sum(), n.sum()),
+        "accuracy": wilson(correct.sum(), n.sum(), noise=counts.noise * len(n) ** 0.5),
         "wtpr": (low.min(), high.min()),
         "btpr": (low.max(), high.max()),
         "tprd": (max(low.max() - high.min(), 0), high.max() - low.min()),
@@ -56,18 +57,21 @@ def site_summary(
 ) -> Tree:
     """A site's entry in summary.json."""
     defined, tpr = counts.held.any(), counts.tpr
+    withheld = [] if counts.withheld is None else list(compress(groups, counts.withheld))
     return {
         **site_metrics(counts),
         "balanced_accuracy": balanced_accuracy(counts, classes),
         "ci": metric_intervals(counts),
         "worst_group": groups[int(np.nanargmin(tpr))] if defined else None,
         "best_group": groups[int(np.nanargmax(tpr))] if defined else None,
+        "withheld_groups": withheld,
+        "count_noise": counts.noise,
         "groups": {
             group: {
-                "n": int(n),
-                "correct": int(correct),
+                "n": int(n) if n or group not in withheld else None,
+                "correct": int(correct) if n or group not in withheld else None,
                 "tpr": float(correct / n) if n else None,
-                "ci": [float(bound) for bound in wilson(correct, n)] if n else None,
+                "ci": [float(bound) for bound in wilson(correct, n, noise=counts.noise)] if n else None,
                 "auc": scores and scores.auc(number),
                 "fpr": scores and scores.fpr(number),
             }

@@ -6,7 +6,7 @@ from torch import nn
 from fairfl_flower import plugins
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.errors import UserError
-from fairfl_flower.models import hub, resnet, transfer
+from fairfl_flower.models import hub, normalisation, resnet, transfer
 from fairfl_flower.randomness import keyed_seed
 from fairfl_flower.trees import Weights
 
@@ -38,11 +38,25 @@ def build_model(
         model = _network(settings, shape, classes, download=starting and settings.pretrained)
     if not isinstance(model, nn.Module):
         raise UserError(f"model.name: '{settings.name}' returned {type(model).__name__}, not a torch module.")
+    if settings.batch_norm == "group":
+        normalisation.to_group_norm(model)
     if starting and settings.weights:
         transfer.load_file(model, settings.weights, settings.name)
     if settings.freeze:
         transfer.freeze_backbone(model)
+    if settings.batch_norm == "frozen":
+        normalisation.freeze_batch_norm(model)
     return model
+
+
+def conversion_notes(settings: ModelSettings, shape: tuple[int, ...], classes: int) -> list[str]:
+    """What `model.batch_norm` changed, if anything."""
+    if settings.batch_norm == "keep":
+        return []
+    original = build_model(settings.model_copy(update={"batch_norm": "keep"}), shape, classes, seed=0)
+    fate = "replaced by GroupNorm" if settings.batch_norm == "group" else "frozen, statistics included"
+    count = len(normalisation.batch_norms(original))
+    return [f"The {count} BatchNorm layers of {settings.name} are {fate} (model.batch_norm)."] * bool(count)
 
 
 def _network(settings: ModelSettings, shape: tuple[int, ...], classes: int, *, download: bool) -> nn.Module:

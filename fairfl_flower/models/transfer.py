@@ -24,6 +24,10 @@ def load_file(model: nn.Module, path: Path, model_name: str) -> None:
         given |= {name: own[name] for name in head_names}
     # Older files lack BatchNorm's counter.
     given = {name: own[name] for name in own if name.endswith("num_batches_tracked")} | given
+    if any(isinstance(layer, nn.GroupNorm) for layer in model.modules()):
+        # Where it stands in for BatchNorm, it takes the scale and shift alone.
+        stored = ("running_mean", "running_var", "num_batches_tracked")
+        given = {name: tensor for name, tensor in given.items() if name in own or not name.endswith(stored)}
     first = next(iter(own), "")
     if first in given and own[first].ndim == 4 and own[first].shape[1] == 1 and given[first].ndim == 4:
         # Colour filters, summed, respond to a grey image as they would to its copy in every channel.
@@ -44,10 +48,10 @@ def freeze_backbone(model: nn.Module) -> None:
     for module in set(model.modules()) - set(head.modules()):
         if getattr(module, "track_running_stats", False):
             # A hook outlasts `model.train()`, and follows the layer into copies of the model.
-            module.register_forward_pre_hook(_use_stored_statistics)
+            module.register_forward_pre_hook(use_stored_statistics)
 
 
-def _use_stored_statistics(module: nn.Module, inputs: object) -> None:
+def use_stored_statistics(module: nn.Module, inputs: object) -> None:
     module.eval()
 
 

@@ -1,1 +1,1 @@
-"""Noise that protects what a site releases."""
+"""Differential privacy at a site: the noise, its cost, and the ledger that keeps count."""

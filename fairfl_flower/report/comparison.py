@@ -88,7 +88,7 @@ def read_comparison(folder: Path) -> Comparison:
     manifest = Manifest.read(folder)
     tables: dict[str, list[Row]] = {}
     notes: list[str] = []
-    not_completed, partly_tested, thin = {}, [], 0
+    not_completed, partly_tested, thin, withheld = {}, [], 0, 0
     for entry in manifest.entries:
         title = ", ".join(f"{key} = {value}" for key, value in entry.varied.items())
         tables.setdefault(title, []).append(row := Row(entry))
@@ -106,12 +106,15 @@ def read_comparison(folder: Path) -> Comparison:
             thin += any(
                 site.groups[site.worst_group].small for site in sites if site.worst_group in site.groups
             )
+            withheld += any(site.withheld_groups for site in sites)
             notes += [note for note in summary.notes if note not in notes and len(notes) < MAX_NOTES]
     for rows in tables.values():
         baseline = next((row for row in rows if row.entry.is_baseline), None)
         for row in rows:
             row.baseline = None if row is baseline else baseline
     caveats = [*_caveats(manifest, partly_tested, thin), *dict.fromkeys(_unequal_terms(tables)), *notes]
+    if withheld:
+        caveats.insert(0, f"In {counted(withheld, 'run')}, WTPR is incomplete: small groups were withheld.")
     return Comparison(manifest, tables, not_completed, caveats)
 
 

@@ -1,25 +1,20 @@
 """What a run's summary says, in plain words."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fairfl_flower.report.formats import counted, label, listed
+from fairfl_flower.report.formats import label, listed
 from fairfl_flower.report.summary import Cell, Event, Summary
 
 WORST_CELLS = 5
 MAX_EVENTS = 15
 ABSENCES = ("missing", "failed", "rejected")
-NOT_PRIVATE = (
-    "The model updates and the counts for each group are not private, nor is what a site says of its data at "
-    "the start, such as class names and column means. They, and the trained model, can reveal something "
-    "about single examples."
-)
 EVENT_TITLES = {
     "floor": "A site's best group fell under its floor",
     "missing": "A site did not reply",
     "failed": "A site reported an error",
     "rejected": "A site's reply was rejected",
+    "budget": "A site's privacy budget was spent",
     "idle": "No site trained",
 }
 
@@ -40,7 +35,9 @@ def worst_cells(summary: Summary, *, small: bool) -> list[WorstCell]:
     for name, site in summary.sites.items():
         for group, cell in site.groups.items():
             if cell.tpr is not None and cell.tpr < 1 and cell.small == small:
-                alike.setdefault((cell.tpr, -cell.n, group), WorstCell(group, [], cell)).sites.append(name)
+                alike.setdefault((cell.tpr, -(cell.n or 0), group), WorstCell(group, [], cell)).sites.append(
+                    name
+                )
     return [alike[key] for key in sorted(alike)[:WORST_CELLS]]
 
 
@@ -74,27 +71,6 @@ def absences(summary: Summary) -> list[str]:
         return f"{site} was left out of {listed(when)}. {loss}"
 
     return [sentence(site) for site in sorted(missed, key=lambda site: (not only[site], -len(missed[site])))]
-
-
-def privacy_statements(summary: Summary) -> Iterator[str]:
-    spent = [each for each in summary.privacy.values() if each.epsilon is not None]
-    noised = [
-        each.likelihood_epsilon for each in summary.privacy.values() if each.likelihood_epsilon is not None
-    ]
-    if spent:
-        epsilon, delta = max(each.epsilon or 0 for each in spent), max(each.delta or 0 for each in spent)
-        yield (
-            f"Differential privacy was applied at {len(spent):,} of {counted(len(summary.sites), 'site')}. "
-            f"The most that one spent is ε = {epsilon:.3g}, with δ = {delta:g}."
-        )
-    elif noised:
-        yield (f"Only the group likelihoods had noise added (Laplace, ε = {max(noised):g}). " + NOT_PRIVATE)
-    else:
-        yield f"No differential privacy was applied. {NOT_PRIVATE}"
-    yield (
-        "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "
-        "whoever carries them, but not from the server."
-    )
 
 
 def _groups_held(summary: Summary, name: str) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairfl_flower.metrics.fairness import SMALL_GROUP
-from fairfl_flower.report import findings
+from fairfl_flower.report import findings, privacy
 from fairfl_flower.report.curves import trace_figures, validation_figure
 from fairfl_flower.report.formats import HEADINGS, label, plain
 from fairfl_flower.report.layout import render
@@ -45,7 +45,7 @@ def run_page(folder: Path) -> str:
             if not worst or (each.cell.tpr or 0) < (worst[-1].cell.tpr or 0)
         ],
         small_cells=sum(cell.small for cell in cells),
-        judged_cells=sum(cell.n >= SMALL_GROUP for cell in cells),
+        judged_cells=sum((cell.n or 0) >= SMALL_GROUP for cell in cells),
         has_auc=any(cell.auc is not None or cell.fpr is not None for cell in cells),
         small_group=SMALL_GROUP,
         group_count=len(groups),
@@ -64,7 +64,9 @@ def run_page(folder: Path) -> str:
         absences=findings.absences(summary),
         floor_applies=summary.strategy in ("mwr", "mwr-plus"),
         sensors=[each | {"png": _strip(each["images"])} for each in files.sensor_samples()],
-        privacy=list(findings.privacy_statements(summary)),
+        privacy=privacy.statements(summary),
+        incomplete=privacy.incomplete(summary),
+        private_sites=[name for name, each in summary.privacy.items() if each.training and each.all_runs],
         settings=files.settings().splitlines(),
         max_settings_lines=MAX_SETTINGS_LINES,
     )

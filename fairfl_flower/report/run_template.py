@@ -6,14 +6,16 @@ RUN_PAGE = r"""
 {% block body %}
 {% import "parts" as parts %}
 {% macro cell_in_words(each) %}
-<li><b>Group “{{ each.group }}” at {{ each.sites|listed }}:</b> the model gets {{ each.cell.correct }} of
+<li><b>Group “{{ each.group }}” at {{ each.sites|listed }}:</b> the model gets
+{{- " about" if run.sites[each.sites[0]].count_noise }} {{ each.cell.correct }} of
 {{ each.cell.n|counted("test example") }} right.<br>That is <b>{{ each.cell.tpr|percent }}%</b>, and the true
 rate is likely {{ each.cell.ci|interval(0) }}%.</li>
 {% endmacro %}
 {% macro site_row(name, site) %}
 <tr><th>{{ name }}</th>
 {% for metric in headings %}
-<td>{{ site[metric]|percent }}<small class="quiet">{{ site.ci.get(metric)|interval }}</small></td>
+<td>{{ site[metric]|percent }}<small class="quiet">{{ site.ci.get(metric)|interval }}</small>
+{%- if metric == "wtpr" and site.withheld_groups %}<small><b>incomplete</b></small>{% endif %}</td>
 {% endfor %}
 <td class="text">{{ site.worst_group|plain }}
 {% if site.worst_group in site.groups and site.groups[site.worst_group].small %}
@@ -45,6 +47,11 @@ model.safetensors holds the last good model.</p><pre>{{ run.error }}</pre></div>
 <div class="alert"><p><b>No test results from {{ untested|listed }}.</b>
 The figures below say nothing about how the model does there.</p></div>
 {% endif %}
+{% if run.status == "completed" and run.rounds_completed < run.rounds_planned %}
+<div class="alert"><p><b>This run ended after round {{ run.rounds_completed }}</b>, because a site's privacy
+budget was spent. The results are those of the model so far.</p></div>
+{% endif %}
+{% if incomplete %}<div class="alert"><p>{{ incomplete }}</p></div>{% endif %}
 
 {% if untested|length < run.sites|length %}
 <h2>Who is served worst</h2>
@@ -84,7 +91,9 @@ Hatched cells have under {{ small_group }} test examples and are too small to ju
 and {{ map_groups|length }} of {{ group_count|counted("group") }}. groups.csv has all.</p>
 {% endif %}
 {% call(cell) group_table() %}
-{% if not cell or cell.tpr is none %}
+{% if cell and cell.n is none %}
+<td class="undefined">withheld<small>too few to report</small></td>
+{% elif not cell or cell.tpr is none %}
 <td class="undefined">undefined<small>0 tested</small></td>
 {% else %}
 <td{% if cell.small %} class="small" title="Too small to judge"{% endif %} style="{{ cell.tpr|heat }}">
@@ -209,6 +218,21 @@ At 1, it counts as it would without weights.</p>
 {% if sensors %}<li>This page shows a few training images. Share it only with those who may see them.</li>
 {% endif %}
 </ul>
+{% if private_sites %}
+<div class="wide"><table>
+<thead><tr><th>Site</th><th>ε</th><th>δ</th><th>ε of training alone</th><th>Steps</th>
+<th>Noise multiplier</th><th>ε of all its runs</th><th>Its budget</th></tr></thead>
+{% for name in private_sites[:max_rows] %}{% set spent = run.privacy[name] %}
+<tr><th>{{ name }}</th><td>{{ spent.epsilon|plain }}</td><td>{{ spent.delta|plain }}</td>
+<td>{{ spent.training.epsilon|plain }}</td><td>{{ spent.training.steps }}</td>
+<td>{{ spent.training.noise_multiplier|plain }}</td>
+<td>{{ spent.all_runs.epsilon|plain }}
+<small class="quiet">{{ spent.all_runs.runs|counted("run") }}</small></td>
+<td>{{ spent.all_runs.budget|plain if spent.all_runs.budget else "none" }}</td></tr>
+{% endfor %}
+</table></div>
+{% if private_sites|length > max_rows %}<p class="quiet">summary.json has every site.</p>{% endif %}
+{% endif %}
 
 <h2>Cost</h2>
 <dl>

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 
 from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import SMALL_GROUP
+from fairfl_flower.privacy.receipt import AllRuns, Training
 from fairfl_flower.storage import RUN_VERSION, require_version
 
 Rate = Annotated[float, Field(ge=0, le=1)]
@@ -20,8 +21,9 @@ Model = TypeVar("Model", bound=BaseModel)
 class Cell(BaseModel):
     """One group at one site."""
 
-    n: int
-    correct: int
+    # None if it was withheld.
+    n: int | None
+    correct: int | None
     tpr: Rate | None
     ci: tuple[Rate, Rate] | None
     auc: float | None = None
@@ -29,7 +31,7 @@ class Cell(BaseModel):
 
     @property
     def small(self) -> bool:
-        return 0 < self.n < SMALL_GROUP
+        return 0 < (self.n or 0) < SMALL_GROUP
 
 
 class Site(BaseModel):
@@ -44,6 +46,8 @@ class Site(BaseModel):
     worst_group: str | None
     groups: dict[str, Cell]
     groups_held: list[str] = []
+    withheld_groups: list[str] = []
+    count_noise: float = 0
     logit_offsets: list[float] | None = None
 
 
@@ -51,6 +55,10 @@ class Privacy(BaseModel):
     epsilon: float | None
     delta: float | None
     likelihood_epsilon: float | None = None
+    covered: list[str] = []
+    public: list[str] = []
+    training: Training | None = None
+    all_runs: AllRuns | None = None
 
 
 class Event(BaseModel):

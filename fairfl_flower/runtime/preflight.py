@@ -9,6 +9,8 @@ from torch import nn
 
 from fairfl_flower.clients.adversaries import poison
 from fairfl_flower.clients.compute import pick_device, repeatable
+from fairfl_flower.clients.private_run import planned_by, require_cover
+from fairfl_flower.clients.release import least_shown
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.names import some
@@ -17,8 +19,10 @@ from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import SMALL_GROUP
-from fairfl_flower.models import build_model, check_settings, get_weights, trainable_names
+from fairfl_flower.models import build_model, check_settings, conversion_notes, get_weights, trainable_names
 from fairfl_flower.models.trees import BoostedTrees
+from fairfl_flower.privacy.plan import counts_of, plan_statistics
+from fairfl_flower.privacy.trial import trial_step
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
 from fairfl_flower.strategies.base import Method
@@ -41,9 +45,20 @@ def assemble(experiment: Experiment, descriptions: Mapping[str, Description]) ->
     """The strategy and the starting model, from what the sites say about their data."""
     schema = agree(descriptions)
     model = _starting_model(experiment, schema)
+    if experiment.privacy.epsilon is not None:
+        require_privacy_cover(experiment)
+        trial_step(model, experiment.model.name, schema.shape, len(schema.classes))
     sizes = {site: description.examples for site, description in descriptions.items()}
     method, settings = method_and_settings(experiment.strategy)
     return method(settings, Federation(experiment, schema, sizes, trainable_names(model))), get_weights(model)
+
+
+def require_privacy_cover(experiment: Experiment) -> None:
+    """What `privacy.epsilon` refuses, as far as that can be told without any data."""
+    if experiment.privacy.epsilon is not None:
+        method, settings = method_and_settings(experiment.strategy)
+        require_cover(experiment, method.local, settings)
+        plan_statistics(experiment, planned_by(method.local))
 
 
 def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
@@ -60,9 +75,10 @@ def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
 
 def preflight(experiment: Experiment) -> Findings:
     """Raises one UserError that lists all that would stop the run."""
+    require_privacy_cover(experiment)
     try:
         sites = simulated_sites(experiment, fresh=True)
-        descriptions = {site: describe(data) for site, data in sites.items()}
+        descriptions = {site: describe(data, experiment.privacy.min_count) for site, data in sites.items()}
         schema = agree(descriptions)
     except UserError as error:
         others = [
@@ -102,6 +118,9 @@ def preflight(experiment: Experiment) -> Findings:
         warnings.append(
             f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
         )
+    if experiment.privacy.epsilon is not None:
+        warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
+        warnings += _drowned_groups(experiment, method, counts)
     return Findings(counts, gather_notes(descriptions), warnings)
 
 
@@ -164,6 +183,21 @@ def _few_steps(experiment: Experiment, examples: int) -> Iterator[str]:
             f"The largest site takes only {steps} training steps in the whole run, so the model may learn "
             "little. Lower training.batch_size, or raise training.rounds or training.local_epochs."
         )
+
+
+def _drowned_groups(
+    experiment: Experiment, method: type[Method], counts: dict[str, dict[str, dict[str, int]]]
+) -> Iterator[str]:
+    for charge in plan_statistics(experiment, planned_by(method.local)):
+        if charge.what == counts_of(charge.split):
+            least = math.ceil(least_shown(charge.noise_multiplier))
+            sizes = [n for row in counts[charge.split].values() for n in row.values() if n]
+            if small := sum(n < least for n in sizes):
+                yield (
+                    f"privacy.epsilon: in the {charge.what}, a group needs about {least:,} examples to stand "
+                    f"out from the noise. {small:,} of the sites' {len(sizes):,} groups have fewer, and will "
+                    "mostly be withheld."
+                )
 
 
 def _thin_groups(counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:

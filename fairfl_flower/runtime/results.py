@@ -14,6 +14,8 @@ import safetensors.numpy
 
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.fairness import METRICS, balanced_accuracy, site_metrics, site_summary
+from fairfl_flower.models import conversion_notes
+from fairfl_flower.privacy.receipt import PUBLIC, Receipt
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.storage import RUN_VERSION, write_atomically
@@ -33,6 +35,8 @@ class Standing:
     rounds_completed: int
     shared_test_set: bool
     notes: list[str]
+    # What the private sites' descriptions cost them.
+    receipts: dict[str, Receipt]
     cost: dict[str, float]
 
 
@@ -78,7 +82,6 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     groups, classes = federation.schema.groups, len(federation.schema.classes)
     test, scores = standing.strategy.round.test, standing.strategy.round.scores
     untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
-    epsilon = experiment.privacy.likelihood_epsilon if standing.strategy.releases_likelihoods else None
     held = {site: np.zeros(len(groups), bool) for site in federation.sites}
     for journal in folder.journals():
         for site, counts in journal["validation"].items():
@@ -86,7 +89,9 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     # Copies of one test set are not more examples, so they are never pooled.
     overall = None
     if test and not standing.shared_test_set:
-        overall = site_summary(reduce(add, test.values()), reduce(add, scores.values()), groups, classes)
+        pooled_scores = reduce(add, scores.values()) if scores else None
+        overall = site_summary(reduce(add, test.values()), pooled_scores, groups, classes)
+    notes = conversion_notes(experiment.model, federation.schema.shape, classes)
     return {
         "format_version": RUN_VERSION,
         "status": "failed" if error else "completed",
@@ -108,13 +113,29 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
             for site, size in federation.sizes.items()
         },
         "overall": overall,
-        "privacy": {
-            site: {"epsilon": None, "delta": None, "likelihood_epsilon": epsilon} for site in federation.sites
-        },
+        "privacy": _privacy(folder, standing),
         "outcome": outcome,
         "events": [event for journal in folder.journals() for event in journal["events"]],
-        "notes": standing.notes + [WITH_OFFSETS] * experiment.training.site_offsets,
+        "notes": standing.notes + notes + [WITH_OFFSETS] * experiment.training.site_offsets,
         "cost": standing.cost,
+    }
+
+
+def _privacy(folder: RunFolder, standing: Standing) -> Tree:
+    """Each site's last word on what it has spent."""
+    settings, strategy = folder.experiment.privacy, standing.strategy
+    receipts = {site: receipt.model_dump() for site, receipt in standing.receipts.items()}
+    for journal in folder.journals():
+        receipts |= journal.get("privacy", {})
+    unprotected = {
+        "epsilon": None,
+        "delta": None,
+        "likelihood_epsilon": settings.likelihood_epsilon if strategy.releases_likelihoods else None,
+    }
+    terms = {"unit": "record", "public": PUBLIC}
+    return {
+        site: unprotected | (receipts[site] | terms if site in receipts else {})
+        for site in strategy.federation.sites
     }
 
 

@@ -15,6 +15,7 @@ from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.strategies.base import to_record, to_weights
 from fairfl_flower.strategies.exchange import Exchange
+from fairfl_flower.strategies.round import BudgetSpent
 from fairfl_flower.trees import Tree, Weights, flatten
 
 
@@ -48,11 +49,7 @@ class RoundLoop:
                 self.strategy.prepare(self.strategy.begin(0, to_record(self.model), self.briefing, self.grid))
                 self._checkpoint()
             announce(self.finished, rounds)
-            while self.finished < rounds:
-                self._train(self.finished + 1)
-                self._checkpoint()
-                announce(self.finished, rounds)
-            self._test(rounds + 1)
+            self._test(earlier_events=self._train_while_allowed(rounds))
             outcome = self.strategy.outcome(self.strategy.round.test)
             flatten({"outcome": outcome})  # Names a value that the summary could not hold.
         except Exception as error:
@@ -62,6 +59,19 @@ class RoundLoop:
             write_results(self.folder, self._standing(), error=reason)
             raise RunFailed(f"{reason}\n{self.folder.path} holds the last good model.") from error
         write_results(self.folder, self._standing(), outcome=outcome)
+
+    def _train_while_allowed(self, rounds: int) -> list[Tree]:
+        """Returns the events of a round that was dropped because a site's privacy budget is spent."""
+        while self.finished < rounds:
+            try:
+                self._train(self.finished + 1)
+            except BudgetSpent:
+                if not self.finished:
+                    raise
+                return self.strategy.round.exchange.events
+            self._checkpoint()
+            announce(self.finished, rounds)
+        return []
 
     def _train(self, round: int) -> None:
         requests = self.strategy.configure_train(round, to_record(self.model), self.briefing, self.grid)
@@ -73,13 +83,15 @@ class RoundLoop:
                 for name, array in self.model.items()
             }
 
-    def _test(self, round: int) -> None:
+    def _test(self, earlier_events: list[Tree]) -> None:
+        round = self.finished + 1
         if self.model_sum:
             self.model = {
                 name: np.asarray(self.model_sum[name] / self.finished, array.dtype)
                 for name, array in self.model.items()
             }
         requests = self.strategy.configure_evaluate(round, to_record(self.model), self.briefing, self.grid)
+        self.strategy.round.exchange.events += earlier_events
         replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
         self.strategy.aggregate_evaluate(round, replies)
         self.folder.save_journal(self.strategy.round.journal())
@@ -130,5 +142,6 @@ class RoundLoop:
             rounds_completed=max(self.finished, 0),
             shared_test_set=any(each.shares_test_set for each in self.descriptions.values()),
             notes=gather_notes(self.descriptions),
+            receipts={site: each.privacy for site, each in self.descriptions.items() if each.privacy},
             cost={"seconds": time.monotonic() - self.started, **asdict(self.grid.traffic)},
         )

@@ -25,6 +25,7 @@ from fairfl_flower.trees import Tree, Weights
 
 class AFLSite(Local):
     measures_training = True
+    releases = ()
 
 
 class AFL(Method):
@@ -44,7 +45,7 @@ class AFL(Method):
         return weighted_mean([update.model for update in updates], weights)
 
     def observe(self, round: Round, updates: list[Update]) -> None:
-        losses = {update.site: update.loss for update in updates}
+        losses = {update.site: update.loss for update in updates if not np.isnan(update.loss)}
         gains = self.settings.gamma * np.array([losses.get(site, np.nan) for site in self.mixture])
         moved = ascend(np.array(list(self.mixture.values())), gains)
         self.mixture = dict(zip(self.mixture, moved.tolist(), strict=True))

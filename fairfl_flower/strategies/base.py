@@ -112,7 +112,7 @@ class Method(Strategy):
                 reply["update"], site, self.federation.sizes[site], validation
             )
 
-        sound = round.exchange.collect(replies, parse)
+        sound = round.collect(replies, parse)
         round.validation = {site: validation for site, (validation, _) in sound.items()}
         round.updates = [update for _, update in sound.values() if update]
         if not round.updates:
@@ -137,18 +137,21 @@ class Method(Strategy):
         )
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        def parse(site: str, reply: Tree) -> tuple[GroupCounts, GroupCounts, ScoreCounts, list[float]]:
+        def parse(site: str, reply: Tree) -> tuple[GroupCounts, GroupCounts, ScoreCounts | None, list[float]]:
             schema = self.federation.schema
-            scores = ScoreCounts.from_tree(reply["scores"], len(schema.groups))
+            private = self.federation.experiment.privacy.epsilon is not None
+            scores = None if private else ScoreCounts.from_tree(reply["scores"], len(schema.groups))
             offsets = [float(each) for each in reply.get("offsets") or ()]
             if len(offsets) != len(schema.classes) * self.federation.experiment.training.site_offsets:
                 raise ValueError("its logit offsets do not match the classes")
             return self._counts(reply["validation"]), self._counts(reply["test"]), scores, offsets
 
         round = self.round
-        sound = round.exchange.collect(replies, parse)
+        sound = round.collect(replies, parse)
         for site, results in sound.items():
-            round.validation[site], round.test[site], round.scores[site], round.offsets[site] = results
+            round.validation[site], round.test[site], scores, round.offsets[site] = results
+            if scores:
+                round.scores[site] = scores
         return MetricRecord({"num-sites": len(sound)})
 
     def summary(self) -> None:

@@ -8,6 +8,8 @@ Cyclic: one site grows trees in each round, in turn.
 A site sends only its new trees. Lambda moves once a round, by the received model's group losses.
 """
 
+from typing import Any
+
 import torch
 from pydantic import Field
 
@@ -22,6 +24,10 @@ from fairfl_flower.trees import Tree, Weights, non_finite
 
 class BoostingSite(MWRSite):
     model: BoostedTrees
+
+    @classmethod
+    def why_not_private(cls, settings: Any) -> str | None:
+        return "a tree's splits and leaves are read straight off the records, with no gradient to clip"
 
     def learn(self) -> None:
         self.update_lambda(self.measure(self.train))

@@ -29,6 +29,7 @@ from fairfl_flower.trees import Weights
 
 class FairFedSite(Local):
     measures_training = True
+    releases = ()
 
 
 class FairFed(Method):
@@ -54,9 +55,10 @@ class FairFed(Method):
 
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         pooled = pooled_training(updates)
-        distances = np.array([self.distance(update.training_counts, pooled) for update in updates])
-        for update, excess in zip(updates, distances - distances.mean(), strict=True):
-            self.weights[update.site] -= self.settings.beta * float(excess)
+        seen = [update for update in updates if update.training_counts.held.any()]
+        distances = np.array([self.distance(update.training_counts, pooled) for update in seen])
+        for update, distance in zip(seen, distances, strict=True):
+            self.weights[update.site] -= self.settings.beta * float(distance - distances.mean())
         weights = np.maximum([self.weights[update.site] for update in updates], 0)
         if not weights.any():
             weights = np.array([update.examples for update in updates])

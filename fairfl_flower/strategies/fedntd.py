@@ -10,6 +10,7 @@ Our teacher runs in evaluation mode.
 """
 
 import copy
+from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -23,6 +24,10 @@ from fairfl_flower.strategies.round import Round
 
 
 class FedNTDSite(Local):
+    @classmethod
+    def why_not_private(cls, settings: Any) -> str | None:
+        return "private training minimises a weighted cross-entropy, which distillation is not"
+
     def start(self, validation: GroupCounts) -> None:
         self.teacher = copy.deepcopy(self.model).eval().requires_grad_(False)
 

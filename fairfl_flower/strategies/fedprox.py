@@ -16,6 +16,8 @@ from fairfl_flower.strategies.base import Method
 
 
 class FedProxSite(Local):
+    releases = ()
+
     def start(self, validation: GroupCounts) -> None:
         self.received = [parameter.detach().clone() for parameter in self.model.parameters()]
 

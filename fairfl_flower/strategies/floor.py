@@ -27,7 +27,7 @@ def best_group_floor(memory: Tree, validation: GroupCounts, eta: float, max_drop
     )
     memory["record"] = record
     margin = max(_paper_margin(validation, eta), max_drop)
-    if all(least_fall(record, cell) > margin for cell in cells):
+    if all(least_fall(record, cell, validation.noise) > margin for cell in cells):
         return {"btpr": float(np.nanmax(validation.tpr)), "floor": record[0] / record[1] - margin}
     return None
 

@@ -20,6 +20,7 @@ from pydantic import Field
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.errors import UserError
+from fairfl_flower.privacy.plan import TRAINING_COUNTS
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.requirements import require_known, require_sgd
 from fairfl_flower.strategies.round import Round
@@ -28,8 +29,16 @@ from fairfl_flower.trees import Tree
 
 
 class GIFAIRSite(Local):
+    releases = (TRAINING_COUNTS,)
+
     def loss(self, batch: Batch) -> torch.Tensor:
         return self.instruction["multiplier"] * super().loss(batch)
+
+    def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
+        return batch, torch.full((len(batch.labels),), self.largest_weight())
+
+    def largest_weight(self) -> float:
+        return self.instruction["multiplier"]
 
     def finish(self) -> Tree:
         return {"loss": self.measure(self.train).mean_loss}
@@ -64,7 +73,7 @@ class GIFAIR(Method):
         return {"multiplier": self.multipliers[site]}
 
     def observe(self, round: Round, updates: list[Update]) -> None:
-        self.losses |= {update.site: update.extra["loss"] for update in updates}
+        self.losses |= {each.site: each.extra["loss"] for each in updates if each.extra["loss"] is not None}
         sizes, others = self.federation.sizes, len(self.cohorts) - 1
         if len(self.losses) < len(sizes) or not others:
             return

@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.privacy.plan import GROUP_SIZES
 from fairfl_flower.strategies.round import Round
 from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
@@ -17,20 +18,27 @@ class GroupWeightedSite(Local):
 
     measures_training = True
     queries = ("group_sizes",)
+    releases = (GROUP_SIZES,)
 
     def group_sizes(self) -> Tree:
-        return {"sizes": self.train.group_sizes}
+        return {"sizes": self.release.group_sizes(self.train)}
 
     def loss(self, batch: Batch) -> torch.Tensor:
         # Not cross_entropy's own `weight`, which divides by the weights' sum instead of the batch size.
         losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
         return (torch.tensor(self.instruction["weights"]).to(losses)[batch.groups] * losses).mean()
 
+    def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
+        return batch, torch.tensor(self.instruction["weights"]).to(batch.inputs)[batch.groups]
+
+    def largest_weight(self) -> float:
+        return max(self.instruction["weights"])
+
 
 def ask_group_shares(round: Round) -> np.ndarray:
     """Each group's share of all training examples."""
     sizes = np.sum([answer["sizes"] for answer in round.ask("group_sizes").values()], axis=0)
-    return sizes / sizes.sum()
+    return sizes / max(sizes.sum(), 1)
 
 
 def pooled_training(updates: list[Update]) -> GroupCounts:

@@ -13,7 +13,7 @@ without the site, or with `contribution: size` its share of the round's examples
 not bids. An absent site has no q or c, but is still paid what it is owed.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -34,12 +34,21 @@ BYTES_AT_ONCE = 64_000_000
 class IncentiveSite(Local):
     queries = ("scores",)
 
+    @classmethod
+    def why_not_private(cls, settings: Any) -> str | None:
+        if settings.contribution == "marginal":
+            return (
+                "contribution: marginal scores a model for each site in each round, and differences that "
+                "small would be all noise. Use contribution: size"
+            )
+        return None
+
     def scores(self) -> Tree:
-        correct = []
+        results = []
         for model in self.instruction["models"]:
             set_weights(self.model, model)
-            correct.append(self.measure(self.validation).correct.sum())
-        return {"correct": correct, "n": len(self.validation)}
+            results.append(self.measure(self.validation))
+        return {"correct": [each.correct.sum() for each in results], "n": results[0].n.sum()}
 
 
 class Incentive(Method):

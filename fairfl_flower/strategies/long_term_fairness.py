@@ -28,6 +28,7 @@ from fairfl_flower.trees import Tree
 
 class LongTermFairnessSite(Local):
     queries = ("context",)
+    releases = ()
 
     def context(self) -> Tree:
         now = conditions(self.experiment, self.site, self.round)

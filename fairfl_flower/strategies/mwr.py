@@ -24,6 +24,7 @@ from fairfl_flower.clients.local import Local
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.floor import best_group_floor, paper_threshold
 from fairfl_flower.strategies.round import Round
@@ -35,13 +36,19 @@ SMALLEST_LIKELIHOOD = 0.001
 
 class MWRSite(Local):
     queries = ("likelihoods",)
+    releases = (GROUP_SIZES, TRAINING_COUNTS)
 
     def likelihoods(self) -> Tree:
-        return {"likelihoods": group_likelihoods(self.train, self.experiment.privacy.likelihood_epsilon)}
+        epsilon = self.experiment.privacy.likelihood_epsilon
+        if self.release.private or (self.release.min_count and epsilon is None):
+            # The regression's mean prediction is the groups' frequencies, so their counts can stand in.
+            return {"likelihoods": _shares(self.release.group_sizes(self.train))}
+        return {"likelihoods": group_likelihoods(self.train, epsilon)}
 
     def start(self, validation: GroupCounts) -> None:
         self.log_p = np.log(self.instruction["p"])
-        self.shares = self.train.group_sizes / len(self.train)
+        measured = self.measure(self.train) if self.release.private else None
+        self.shares = _shares(measured.n if measured else self.release.group_sizes(self.train))
         self.log_lambda = self.memory.get("log_lambda", self.log_p)
         self.latest_loss = self.memory.get("latest_loss", np.full(len(self.log_p), np.nan))
         self.breach = None
@@ -53,6 +60,10 @@ class MWRSite(Local):
         if self.breach:
             self.log_lambda = self.log_lambda + self.settings.pull_back * (self.log_p - self.log_lambda)
         self.normalise()
+        if measured:
+            # A batch's losses may not steer private training, so one noised measure serves all the steps.
+            epochs = self.experiment.training.local_epochs
+            self.update_lambda(measured, steps=epochs * steps_per_epoch(self.experiment, len(self.train)))
 
     @property
     def weights(self) -> np.ndarray:
@@ -68,6 +79,12 @@ class MWRSite(Local):
         self.update_lambda(GroupCounts.tally(*seen, group_count=len(self.log_p)))
         return (weights * losses).mean()
 
+    def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
+        return batch, torch.from_numpy(self.weights).to(batch.inputs)[batch.groups]
+
+    def largest_weight(self) -> float:
+        return self.weights.max()
+
     def step(self, optimizer: torch.optim.Optimizer) -> None:
         # The gradient of l1 * |parameters|, added directly: through autograd it costs several times more.
         for parameter in self.model.parameters():
@@ -75,25 +92,30 @@ class MWRSite(Local):
                 parameter.grad.add_(parameter.detach().sign(), alpha=self.settings.l1)
         optimizer.step()
 
-    def update_lambda(self, seen: GroupCounts) -> None:
-        if not np.isfinite(seen.loss).all():
-            return  # Training has diverged, and the server will reject the model.
+    def update_lambda(self, seen: GroupCounts, steps: int = 1) -> None:
+        if not (np.isfinite(seen.loss).all() and seen.held.any()):
+            return  # Training has diverged, and the server will reject the model; or all is withheld.
         # A group must not lose weight for being rare: absent from the batch, its latest loss stands in.
         self.latest_loss = np.where(seen.held, seen.group_loss, self.latest_loss)
         group_loss = np.where(np.isnan(self.latest_loss), seen.loss.sum() / seen.n.sum(), self.latest_loss)
-        self.log_lambda = self.log_lambda + self.settings.eta * group_loss
+        self.log_lambda = self.log_lambda + steps * self.settings.eta * group_loss
         self.normalise()
 
     def normalise(self) -> None:
         """Makes the site's mean example weight 1, then caps each weight."""
         held = self.shares > 0
         log_weights = self.log_lambda - self.log_p
-        log_weights -= np.logaddexp.reduce(log_weights[held] + np.log(self.shares[held]))
+        if held.any():
+            log_weights -= np.logaddexp.reduce(log_weights[held] + np.log(self.shares[held]))
         self.log_lambda = self.log_p + np.minimum(log_weights, math.log(self.settings.max_weight)) * held
 
     def finish(self) -> Tree:
         self.memory |= {"log_lambda": self.log_lambda, "latest_loss": self.latest_loss}
         return {"weights": self.weights * (self.shares > 0), "breach": self.breach}
+
+
+def _shares(sizes: np.ndarray) -> np.ndarray:
+    return sizes / max(sizes.sum(), 1)
 
 
 class MWR(Method):

@@ -23,7 +23,7 @@ from fairfl_flower.strategies.averaging import weighted_mean
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.round import Round
 from fairfl_flower.strategies.simplex import softmax
-from fairfl_flower.strategies.updates import Update
+from fairfl_flower.strategies.updates import Update, losses_of
 from fairfl_flower.trees import Weights
 
 SMALLEST_LOSS = 1e-10
@@ -31,6 +31,7 @@ SMALLEST_LOSS = 1e-10
 
 class QFedAvgSite(Local):
     measures_training = True
+    releases = ()
 
 
 class QFedAvg(Method):
@@ -42,7 +43,7 @@ class QFedAvg(Method):
 
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         q, vector = self.settings.q, self.federation.vector
-        losses = np.array([update.loss for update in updates]) + SMALLEST_LOSS
+        losses = losses_of(updates) + SMALLEST_LOSS
         sizes = [update.examples if self.settings.weighting == "size" else 1 for update in updates]
         weights = softmax(np.log(sizes) + q * np.log(losses))
         received = vector(round.model)

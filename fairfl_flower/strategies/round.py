@@ -1,20 +1,28 @@
 """The round in progress, as a method's hooks see it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from flwr.app import MessageType
+from flwr.app import Message, MessageType
 
+from fairfl_flower.errors import RunFailed
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.privacy.receipt import Receipt
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.strategies.exchange import Exchange
 from fairfl_flower.strategies.federation import Federation
 from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree, Weights
+
+Parsed = TypeVar("Parsed")
+
+
+class BudgetSpent(RunFailed):
+    """A site declined to release more. The run closes with the model so far."""
 
 
 @dataclass
@@ -32,6 +40,8 @@ class Round:
     test: dict[str, GroupCounts] = field(default_factory=dict)
     scores: dict[str, ScoreCounts] = field(default_factory=dict)
     offsets: dict[str, list[float]] = field(default_factory=dict)
+    # What each private site last said that it has spent.
+    receipts: dict[str, Tree] = field(default_factory=dict)
     _traces: list[list[Any]] = field(default_factory=list)
 
     @property
@@ -61,7 +71,30 @@ class Round:
 
         sites = self.federation.sites if sites is None else sites
         requests = (self.exchange.request(site, MessageType.QUERY, request(site)) for site in sites)
-        return self.exchange.collect(self.exchange.send(requests), lambda _, answer: answer, sites)
+        return self.collect(self.exchange.send(requests), lambda _, answer: answer, sites)
+
+    def collect(
+        self,
+        replies: Iterable[Message],
+        parse: Callable[[str, Tree], Parsed],
+        asked: Sequence[str] | None = None,
+    ) -> dict[str, Parsed]:
+        """The exchange's sound replies. Raises BudgetSpent if a private site declines."""
+        declined: dict[str, str] = {}
+
+        def unwrap(site: str, reply: Tree) -> Any:
+            if self.federation.experiment.privacy.epsilon is not None:
+                self.receipts[site] = Receipt.model_validate(reply.pop("privacy")).model_dump()
+                if "declined" in reply:
+                    return declined.setdefault(site, str(reply["declined"]))
+            return parse(site, reply)
+
+        sound = self.exchange.collect(replies, unwrap, asked)
+        if reasons := {site: declined[site] for site in sound if site in declined}:
+            for site, reason in reasons.items():
+                self.event(site, "budget", f"{reason}, so the run ends here")
+            raise BudgetSpent("\n".join(f"{site} declined: {reason}." for site, reason in reasons.items()))
+        return sound
 
     def trace(self, quantity: str, values: float | Mapping[str, float]) -> None:
         """Records one value, or one for each site, for the report's curves."""
@@ -87,4 +120,5 @@ class Round:
             "seconds": {update.site: update.seconds for update in self.updates},
             "traces": [trace for trace in self._traces if math.isfinite(trace[-1])],
             "events": self.exchange.events,
+            "privacy": self.receipts,
         }

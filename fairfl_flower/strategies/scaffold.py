@@ -27,6 +27,8 @@ from fairfl_flower.trees import Tree, Weights
 
 
 class ScaffoldSite(Local):
+    releases = ()
+
     def start(self, validation: GroupCounts) -> None:
         self.c = self.instruction["c"]
         # By the last round that the server heard of: a change lost on the way must not count here either.

@@ -12,7 +12,7 @@ The authors' code smooths the weights' sum across rounds. We normalise in each r
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -24,11 +24,17 @@ from fairfl_flower.strategies.averaging import weighted_mean
 from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.round import Round
 from fairfl_flower.strategies.simplex import softmax
-from fairfl_flower.strategies.updates import Update
+from fairfl_flower.strategies.updates import Update, losses_of
 from fairfl_flower.trees import Weights
 
 
 class TERMSite(Local):
+    @classmethod
+    def why_not_private(cls, settings: Any) -> str | None:
+        if settings.over == "examples":
+            return "over: examples makes each example's weight depend on its batch. Use over: sites"
+        return None
+
     @property
     def measures_training(self) -> bool:  # type: ignore[override]
         return self.settings.over == "sites"
@@ -50,8 +56,7 @@ class TERM(Method):
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         if self.settings.over == "examples":
             return super().aggregate(round, updates)
-        weights = softmax(
-            np.array([math.log(each.examples) + self.settings.t * each.loss for each in updates])
-        )
+        sizes = np.array([math.log(each.examples) for each in updates])
+        weights = softmax(sizes + self.settings.t * losses_of(updates))
         round.trace("averaging weight", {each.site: w for each, w in zip(updates, weights, strict=True)})
         return weighted_mean([update.model for update in updates], weights)

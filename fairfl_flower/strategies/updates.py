@@ -34,13 +34,21 @@ class Update:
 
     @property
     def loss(self) -> float:
-        """The received model's mean loss on the site's training split."""
-        return float(self.training_counts.loss.sum() / self.training_counts.n.sum())
+        """The received model's mean loss on the site's training split; NaN if every group is withheld."""
+        loss = self.training_counts.mean_loss
+        return np.nan if loss is None else loss
 
     @classmethod
     def from_tree(cls, tree: Tree, site: str, examples: int, validation: GroupCounts) -> Self:
         training = tree["training"] and GroupCounts.from_tree(tree["training"], len(validation.n))
         return cls(site, examples, tree["model"], validation, training, tree["extra"], float(tree["seconds"]))
+
+
+def losses_of(updates: list[Update]) -> np.ndarray:
+    """A site whose loss is withheld gets the others' mean, so that it is neither favoured nor passed over."""
+    losses = np.array([update.loss for update in updates])
+    seen = ~np.isnan(losses)
+    return np.where(seen, losses, losses[seen].mean() if seen.any() else 1)
 
 
 def first_mismatch(model: Weights, like: Weights) -> str | None:

@@ -1,0 +1,156 @@
+"""The way out for every statistic of a site's examples: as it is, with small cells withheld, or noised."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+from fairfl_flower.clients.evaluation import count_results
+from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.privacy.accounting import Split
+from fairfl_flower.privacy.curator import Curator
+from fairfl_flower.privacy.failures import OutOfBudget, Refusal
+from fairfl_flower.privacy.plan import GROUP_SIZES, counts_of
+
+Logits = Callable[[Examples], torch.Tensor]
+# From a batch of examples as the sensor delivers them, unscaled, to a row of numbers in [0, 1] for each.
+Statistic = Callable[[torch.Tensor], torch.Tensor]
+# A noised count under so many standard deviations may be an empty group's.
+STANDS_OUT = 3
+# At the close, a site whose budget is nearly spent tries so many times the planned noise.
+COARSER = tuple(1.5**k for k in range(12))
+
+
+@dataclass
+class Release:
+    """Without differential privacy."""
+
+    private: ClassVar[bool] = False
+    min_count: int = 0
+
+    def counts(self, examples: Examples, logits: Logits, what: str | None = None) -> GroupCounts:
+        counts = count_results(logits(examples), examples)
+        return counts.withholding(self._small(counts.n))
+
+    def closing_counts(self, examples: Examples, logits: Logits) -> GroupCounts:
+        return self.counts(examples, logits)
+
+    def test_results(self, examples: Examples, logits: Logits) -> tuple[GroupCounts, ScoreCounts | None]:
+        found = logits(examples)
+        shown = ~self._small(examples.group_sizes)[examples.groups]
+        scores = ScoreCounts.tally(found.numpy()[shown], examples.groups[shown], len(examples.schema.strata))
+        return self.counts(examples, lambda _: found), scores
+
+    def group_sizes(self, examples: Examples) -> np.ndarray:
+        """0 for a group that is withheld."""
+        return examples.group_sizes * ~self._small(examples.group_sizes)
+
+    def mean(self, what: str, examples: Examples, statistic: Statistic) -> np.ndarray:
+        return _rows(examples, statistic).mean(axis=0)
+
+    def settle(self) -> None:
+        """Enters what has been released in the ledger, before any of it is stored or sent."""
+
+    def _small(self, sizes: np.ndarray) -> np.ndarray:
+        return (sizes > 0) & (sizes < self.min_count)
+
+
+class Guarded:
+    """Stands in for a split in a private site's hooks, so that none reads a record by mistake."""
+
+    def __init__(self, split: Split, schema: Schema, size: int | None = None) -> None:
+        self.split, self.schema, self._size = split, schema, size
+
+    def __len__(self) -> int:
+        """The noised size of the training split."""
+        return self.__getattr__("size") if self._size is None else self._size
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise Refusal(
+            f"The method reads `{name}` of the {self.split} split, which privacy.epsilon would not cover. "
+            "Use `measure` or `release`."
+        )
+
+
+@dataclass(kw_only=True)
+class PrivateRelease(Release):
+    """Takes the `Guarded` splits that the hooks hold."""
+
+    private: ClassVar[bool] = True
+    curator: Curator
+    splits: dict[Split, Examples]
+
+    def counts(
+        self, examples: Any, logits: Logits, what: str | None = None, coarser: float = 1
+    ) -> GroupCounts:
+        """A record adds 1 to its group's hits or misses, and up to 1 to its loss over the cap."""
+        what = what or counts_of(examples.split)
+        examples = self._unguarded(examples, what)
+        found, labels = logits(examples), torch.from_numpy(examples.labels)
+        cap = 2 + math.log(len(examples.schema.classes))
+        losses = (cross_entropy(found, labels, reduction="none") / cap).nan_to_num(1).clamp(0, 1)
+        true = GroupCounts.tally(
+            examples.groups,
+            (found.argmax(dim=1) == labels).numpy(),
+            losses.numpy(),
+            group_count=len(examples.schema.groups),
+        )
+        sums = np.array([true.correct, true.n - true.correct, true.loss])
+        (hits, misses, loss), std = self.curator.noised(what, sums, math.sqrt(2), coarser=coarser)
+        faint = hits + misses < max(least_shown(std / math.sqrt(2)), self.min_count, 1)
+        correct, wrong = np.rint([hits, misses]).clip(0).astype(np.int64)
+        n = correct + wrong
+        # Rounding adds a variance of 1/12.
+        return GroupCounts(n, correct, cap * loss.clip(0, n), math.sqrt(std**2 + 1 / 12)).withholding(faint)
+
+    def closing_counts(self, examples: Any, logits: Logits) -> GroupCounts:
+        """As fine as the budget still allows. If it allows nothing, every group is withheld."""
+        found = logits(self.splits[examples.split])
+        for coarser in COARSER:
+            try:
+                return self.counts(examples, lambda _: found, coarser=coarser)
+            except OutOfBudget:
+                continue
+        nothing = np.zeros(len(examples.schema.groups), np.int64)
+        return GroupCounts(nothing, nothing, nothing.astype(float), withheld=nothing == 0)
+
+    def test_results(self, examples: Any, logits: Logits) -> tuple[GroupCounts, ScoreCounts | None]:
+        """No scores: spread over so many bins, they would drown in the noise."""
+        return self.closing_counts(examples, logits), None
+
+    def group_sizes(self, examples: Any) -> np.ndarray:
+        what = GROUP_SIZES.what
+        sizes, std = self.curator.noised(what, self._unguarded(examples, what).group_sizes, 1)
+        return np.rint(sizes * (sizes >= max(STANDS_OUT * std, self.min_count))).astype(np.int64)
+
+    def mean(self, what: str, examples: Any, statistic: Statistic) -> np.ndarray:
+        # Centred, a row is at most half as long, and the noised size's error counts for less.
+        rows = np.nan_to_num(_rows(self._unguarded(examples, what), statistic) - 0.5).clip(-0.5, 0.5)
+        total, _ = self.curator.noised(what, rows.sum(axis=0), math.sqrt(rows.shape[1]) / 2)
+        return (total / len(examples) + 0.5).clip(0, 1)
+
+    def settle(self) -> None:
+        self.curator.settle()
+
+    def _unguarded(self, examples: Guarded, what: str) -> Examples:
+        if (split := self.curator.planned(what).split) != examples.split:
+            raise Refusal(f"'{what}' was planned for the {split} split, not the {examples.split} split.")
+        return self.splits[split]
+
+
+def least_shown(noise_multiplier: float) -> float:
+    """Of a group's noised examples. Its hits and misses each have noise of root 2 times the multiplier."""
+    return STANDS_OUT * 2 * noise_multiplier
+
+
+def _rows(examples: Examples, statistic: Statistic) -> np.ndarray:
+    generator = torch.Generator().manual_seed(examples.fixed_seed)
+    chunks = np.array_split(np.arange(len(examples)), len(examples) // 256 + 1)
+    return torch.cat([statistic(examples.sensed(chunk, generator)) for chunk in chunks]).double().numpy()

@@ -1,0 +1,89 @@
+"""Every release of a run and its noise, fixed before round 1."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from fairfl_flower.config import Experiment
+from fairfl_flower.privacy.accounting import Charge, Split, least_noise
+from fairfl_flower.privacy.failures import Refusal
+
+TRAINING = "training steps"
+# Of a split's budget, the most that statistics may take, and of delta what names may.
+MAX_STATISTICS_SHARE, NAMES_DELTA_SHARE = 0.6, 0.01
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A statistic that a site will release."""
+
+    what: str
+    # Of its split's budget, for all its releases. Shares add up as Renyi divergences do, not as epsilons.
+    share: float = 0.02
+    each_round: bool = False
+    # In each round, or else in the run.
+    times: int = 1
+    split: Literal["train", "validation"] = "train"
+
+
+def counts_of(split: Split) -> str:
+    """The name under which a model's results on a split are released."""
+    return f"{'training' if split == 'train' else split} counts"
+
+
+TRAINING_COUNTS = Planned(counts_of("train"), 0.05, each_round=True)
+GROUP_SIZES = Planned("group sizes", 0.01)
+CATEGORIES = Planned("category names", 0.025)
+
+
+def plan_statistics(experiment: Experiment, planned: Sequence[Planned]) -> list[Charge]:
+    """No record is in two splits, so each split has the whole budget."""
+    names, taken = [TRAINING, counts_of("validation"), counts_of("test")], {"train": 0.0, "validation": 0.0}
+    for each in planned:
+        taken[each.split] += each.share
+        if each.what in names:
+            raise Refusal(f"strategy.name: '{each.what}' is planned already. Remove it from `releases`.")
+        if each.share <= 0 or each.times < 1 or taken[each.split] > MAX_STATISTICS_SHARE:
+            raise Refusal(
+                f"strategy.name: '{each.what}' needs a share and times above 0, and the shares of a split "
+                f"may add up to {MAX_STATISTICS_SHARE}."
+            )
+        names.append(each.what)
+    privacy, rounds = experiment.privacy, experiment.training.rounds
+    names_delta = NAMES_DELTA_SHARE * privacy.delta * (CATEGORIES in planned)
+    whole = least_noise(
+        lambda noise: [Charge(what="all", split="train", noise_multiplier=noise)],
+        privacy.required_epsilon,
+        privacy.delta - names_delta,
+    )
+
+    def charge(what: str, split: Split, share: float, count: int) -> Charge:
+        noise, delta = whole * math.sqrt(count / share), names_delta * (what == CATEGORIES.what)
+        return Charge(what=what, split=split, noise_multiplier=noise, count=count, delta=delta)
+
+    return [
+        *(charge(p.what, p.split, p.share, p.times * (rounds if p.each_round else 1)) for p in planned),
+        charge(counts_of("validation"), "validation", 1 - taken["validation"], rounds + 1),
+        charge(counts_of("test"), "test", 1, 1),
+    ]
+
+
+def steps_per_epoch(experiment: Experiment, examples: int) -> int:
+    return math.ceil(examples / experiment.training.batch_size)
+
+
+def plan_training(experiment: Experiment, statistics: list[Charge], examples: int) -> Charge:
+    """Training gets all that the statistics leave. `examples` is the noised size, never the true one."""
+    recipe, steps = experiment.training, steps_per_epoch(experiment, examples)
+    count = recipe.rounds * recipe.local_epochs * steps
+
+    def training(noise: float) -> Charge:
+        return Charge(
+            what=TRAINING, split="train", noise_multiplier=noise, sampling_rate=1 / steps, count=count
+        )
+
+    privacy = experiment.privacy
+    return training(
+        least_noise(lambda noise: [*statistics, training(noise)], privacy.required_epsilon, privacy.delta)
+    )

@@ -1,0 +1,39 @@
+"""What a private site says, with every reply, that it has spent.
+
+It follows from the settings, the noised size and the ledger, so it costs nothing.
+"""
+
+from pydantic import BaseModel
+
+# What epsilon does not protect. docs/privacy.md has the reasons.
+PUBLIC = (
+    "the names of the sites, classes and groups",
+    "a table's column names and types",
+    "the inputs' shape and how they are read",
+    "whether and when a site replies",
+)
+
+
+class Training(BaseModel):
+    # Of the training steps alone.
+    epsilon: float
+    steps: int
+    noise_multiplier: float
+    sampling_rate: float
+
+
+class AllRuns(BaseModel):
+    """Every run in the site's ledger, this one included."""
+
+    runs: int
+    epsilon: float | None
+    delta: float
+    budget: float | None
+
+
+class Receipt(BaseModel):
+    epsilon: float
+    delta: float
+    covered: list[str]
+    training: Training
+    all_runs: AllRuns

@@ -1,0 +1,59 @@
+"""What a run did and did not protect, in plain words: for the report, and in short for the terminal."""
+
+from collections.abc import Iterator
+
+from fairfl_flower.report.formats import counted, listed
+from fairfl_flower.report.summary import Summary
+
+NOT_PRIVATE = (
+    "The model updates and the counts for each group are not private, nor is what a site says of its data at "
+    "the start, such as class names and column means. They, and the trained model, can reveal something "
+    "about single examples."
+)
+UNIT = (
+    "The unit is one record, added or removed. A patient with k records is protected less: at best by "
+    "k times ε, with a δ that grows quickly with k."
+)
+SEALED = (
+    "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "
+    "whoever carries them, but not from the server."
+)
+
+
+def headline(summary: Summary) -> str | None:
+    """None if no noise was added to anything."""
+    sites = summary.privacy.values()
+    if spent := [each for each in sites if each.epsilon is not None]:
+        epsilon, delta = max(each.epsilon or 0 for each in spent), max(each.delta or 0 for each in spent)
+        return (
+            f"Differential privacy was applied at {len(spent):,} of {counted(len(summary.sites), 'site')}. "
+            f"The most that one spent is ε = {epsilon:.3g}, with δ = {delta:g}."
+        )
+    if noised := [each.likelihood_epsilon for each in sites if each.likelihood_epsilon is not None]:
+        return f"Only the group likelihoods had noise added (Laplace, ε = {max(noised):g}). {NOT_PRIVATE}"
+    return None
+
+
+def terms(summary: Summary) -> Iterator[str]:
+    sites = summary.privacy.values()
+    if covered := dict.fromkeys(what for each in sites for what in each.covered):
+        yield UNIT
+        yield f"Covered, in one total for each site: its {listed(covered, 20)}."
+    if public := dict.fromkeys(what for each in sites for what in each.public):
+        yield f"Taken as public: {'; '.join(public)}."
+    if any(site.count_noise for site in summary.sites.values()):
+        yield "Every count has noise in it, and the intervals allow for that. AUC and FPR were not released."
+
+
+def incomplete(summary: Summary) -> str | None:
+    if not (sites := [name for name, site in summary.sites.items() if site.withheld_groups]):
+        return None
+    return (
+        f"WTPR is incomplete at {listed(sites)}: groups with too few test examples to report were withheld, "
+        "and one of them may be served worse. No figure includes them."
+    )
+
+
+def statements(summary: Summary) -> list[str]:
+    first = headline(summary) or f"No differential privacy was applied. {NOT_PRIVATE}"
+    return [first, *terms(summary), SEALED]

@@ -1,0 +1,159 @@
+"""The noise, its cost, and the ledger."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from opacus.accountants import PRVAccountant, RDPAccountant
+from scipy import stats
+
+from fairfl_flower import UserError
+from fairfl_flower.config import Experiment
+from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.privacy import noise
+from fairfl_flower.privacy.accounting import Charge, epsilon_of
+from fairfl_flower.privacy.failures import OutOfBudget
+from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
+from fairfl_flower.privacy.plan import (
+    CATEGORIES,
+    GROUP_SIZES,
+    TRAINING_COUNTS,
+    Planned,
+    plan_statistics,
+    plan_training,
+)
+from fairfl_flower.runtime.experiments import load_experiment
+from tests.privacy.sites import PRIVATE, curator
+from tests.support import ROOT
+
+
+def by_opacus(history, accountant=RDPAccountant):
+    """`history` holds (noise multiplier, sampling rate, steps)."""
+    accountant = accountant()
+    accountant.history = list(history)
+    return accountant.get_epsilon(1e-5)
+
+
+def gaussian(noise_multiplier, split="train", **more):
+    return Charge(what=split, split=split, noise_multiplier=noise_multiplier, **more)
+
+
+def test_a_runs_training_epsilon_is_that_of_opacus(quick_run):
+    spent = quick_run(PRIVATE | {"training.batch_size": 50})["privacy"]["site-0"]
+    training = spent["training"]
+    history = [(training["noise_multiplier"], training["sampling_rate"], training["steps"])]
+    assert training["steps"] == round(2 / training["sampling_rate"])
+    assert training["epsilon"] == pytest.approx(by_opacus(history), rel=0.01)
+    assert training["epsilon"] < spent["epsilon"] <= 8
+
+
+@pytest.mark.parametrize("epsilon", [1, 2, 8])
+def test_the_plan_spends_the_whole_budget_on_each_split_by_opacus_too(epsilon):
+    experiment = Experiment(privacy={"epsilon": epsilon})
+    plan = plan_statistics(experiment, [GROUP_SIZES, TRAINING_COUNTS, Planned("x", 0.3, split="validation")])
+    plan.append(plan_training(experiment, plan, examples=10_000))
+    for split in ("train", "validation", "test"):
+        history = [
+            (each.noise_multiplier, each.sampling_rate, each.count) for each in plan if each.split == split
+        ]
+        assert 0.97 * epsilon < by_opacus(history) <= 1.001 * epsilon
+    # Renyi accounting is an upper bound; Opacus's tighter accountant shows that it is not far off.
+    training = plan[-1]
+    history = [(training.noise_multiplier, training.sampling_rate, training.count)]
+    assert 0.7 * epsilon < by_opacus(history, PRVAccountant) < epsilon
+
+
+@settings(max_examples=10)
+@given(st.floats(0.1, 100), st.sampled_from([1e-12, 1e-5, 0.01]), st.integers(1, 1000), st.integers(1, 10**6))
+def test_no_plan_passes_its_budget(epsilon, delta, rounds, examples):
+    experiment = Experiment(privacy={"epsilon": epsilon, "delta": delta}, training={"rounds": rounds})
+    plan = plan_statistics(experiment, [CATEGORIES, TRAINING_COUNTS])
+    assert epsilon_of([[*plan, plan_training(experiment, plan, examples)]], delta) <= epsilon
+
+
+def test_splits_do_not_add_up_within_a_run_but_do_across_runs():
+    train, test = gaussian(2), gaussian(2, "test")
+    assert epsilon_of([[train, test]], 1e-5) == pytest.approx(by_opacus([(2, 1, 1)]), rel=0.01)
+    assert epsilon_of([[train], [test]], 1e-5) == pytest.approx(by_opacus([(2, 1, 2)]), rel=0.01)
+
+
+def test_a_chance_of_showing_a_name_comes_out_of_delta():
+    assert epsilon_of([[gaussian(2, delta=9e-6)]], 1e-5) == pytest.approx(epsilon_of([[gaussian(2)]], 1e-6))
+    assert epsilon_of([[gaussian(2, delta=9e-6, count=2)]], 1e-5) == np.inf
+
+
+def test_noise_and_sampling_have_their_distributions_and_ignore_every_seed():
+    def draws():
+        torch.manual_seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        return noise.gaussian(3, 200, 1000).numpy().ravel(), noise.poisson_sample(200_000, 0.1)
+
+    (values, chosen), (other_values, other_chosen) = draws(), draws()
+    assert stats.kstest(values, stats.norm(0, 3).cdf).pvalue > 1e-7
+    assert stats.binomtest(len(chosen), 200_000, 0.1).pvalue > 1e-7
+    assert abs(np.corrcoef(values, other_values)[0, 1]) < 0.015
+    assert len(np.intersect1d(chosen, other_chosen)) < 0.13 * len(chosen)
+    assert list(noise.uniform_from(bytes(8) + b"\xff" * 8)) == [2**-53, 1 - 2**-53]
+
+
+def test_a_release_is_in_the_ledger_once_settled_and_cannot_be_made_again(tmp_path):
+    first = curator(tmp_path, [GROUP_SIZES])
+    first.noised("group sizes", np.zeros(3), 1)
+    first.settle()
+    assert [each.what for each in first.ledger.read().runs["run"].charges] == ["group sizes"]
+    with pytest.raises(OutOfBudget, match=r"as often as privacy\.epsilon allows"):
+        curator(tmp_path, [GROUP_SIZES]).noised("group sizes", np.zeros(3), 1)
+
+
+def test_of_two_runs_that_each_fit_the_budget_only_the_first_to_settle_releases(tmp_path):
+    one, other = curator(tmp_path, []), curator(tmp_path, [])
+    one.limits = other.limits = SiteLimits(epsilon=9)
+    other.run = "another"
+    for each in (one, other):
+        each.spend("test counts")
+    one.settle()
+    with pytest.raises(OutOfBudget, match="its own privacy budget"):
+        other.settle()
+    assert list(one.ledger.read().runs) == ["run"]
+
+
+def test_a_ledger_of_version_1_is_read_and_kept(tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/ledger-v1" / LEDGER_FILE, tmp_path)
+    later = curator(tmp_path, [])
+    [old] = later.ledger.read().runs.values()
+    assert epsilon_of([old.charges], 1e-5) == pytest.approx(by_opacus([(1.1, 0.01, 1000)]), rel=0.01)
+    later.spend("test counts")
+    later.settle()
+    assert next(iter(later.ledger.read().runs.values())) == old
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is damaged"),
+        ('{"format_version": 1}', "is damaged"),
+        (json.dumps({"format_version": 2, "entries": []}), "format version 2"),
+    ],
+)
+def test_a_ledger_that_cannot_be_read_is_never_taken_for_an_empty_one(tmp_path, content, message):
+    (tmp_path / LEDGER_FILE).write_text(content)
+    with pytest.raises(UserError, match=message), Ledger(tmp_path / LEDGER_FILE).amending():
+        pass
+    assert (tmp_path / LEDGER_FILE).read_text() == content
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"epsilon": 0}, "privacy.epsilon"),
+        ({"epsilon": 8, "delta": 1}, "privacy.delta"),
+        ({"epsilon": 8, "likelihood_epsilon": 1}, "remove likelihood_epsilon"),
+    ],
+)
+def test_impossible_settings_are_named(given, message):
+    with pytest.raises(UserError, match=message):
+        load_experiment(settings={"privacy": given})
