@@ -21,7 +21,7 @@ COMMON = {"model.name": "mlp", "training.rounds": 15, "training.schedule": "cosi
 TUNING_SEED, SEEDS = 100, (0, 1, 2)
 RECIPES = [
     {"training.batch_size": size, "training.lr": lr}
-    for size, lrs in [(256, (0.05, 0.1, 0.2)), (512, (0.1, 0.2, 0.4))]
+    for size, lrs in [(256, (0.05, 0.1, 0.2, 0.4)), (512, (0.1, 0.2, 0.4, 0.8))]
     for lr in lrs
 ]
 CANDIDATES = {
