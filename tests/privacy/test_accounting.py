@@ -1,7 +1,9 @@
 """The noise, its cost, and the ledger."""
 
 import json
+import multiprocessing
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pytest
@@ -96,8 +98,17 @@ def test_noise_and_sampling_have_their_distributions_and_ignore_every_seed():
     assert stats.kstest(values, stats.norm(0, 3).cdf).pvalue > 1e-7
     assert stats.binomtest(len(chosen), 200_000, 0.1).pvalue > 1e-7
     assert abs(np.corrcoef(values, other_values)[0, 1]) < 0.015
+    assert abs(np.corrcoef(np.square(values).reshape(2, -1))[0, 1]) < 0.02
     assert len(np.intersect1d(chosen, other_chosen)) < 0.13 * len(chosen)
     assert list(noise.uniform_from(bytes(8) + b"\xff" * 8)) == [2**-53, 1 - 2**-53]
+
+
+def test_forked_workers_do_not_share_their_noise():
+    def in_a_fork():
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(noise.uniform, 1).result()[0]
+
+    assert len({noise.uniform(1)[0], in_a_fork(), in_a_fork(), noise.uniform(1)[0]}) == 4
 
 
 def test_a_release_is_in_the_ledger_once_settled_and_cannot_be_made_again(tmp_path):
