@@ -50,19 +50,19 @@ def by_layer(
     A dense layer needs only each example's norm, and then one product gives its clipped sum. Opacus's own
     wrappers keep every example's gradient or take a second pass, and fail on in-place operations.
     """
-    from opacus.grad_sample import GradSampleModuleFastGradientClipping as Rules
+    from fairfl_flower.privacy.opacus_rules import GRADIENTS, NORMS
 
     dense, norms = [], []
     gradients: dict[nn.Parameter, torch.Tensor] = {}
     for layer, taken, backprop in _layer_passes(model, inputs, labels):
         if type(layer) is nn.Linear and taken.ndim == 2:
             dense.append((layer, taken, backprop))
-            norms += Rules.NORM_SAMPLERS[nn.Linear](layer, [taken], backprop).values()
+            norms += NORMS[nn.Linear](layer, [taken], backprop).values()
         else:
             # Opacus's rule for convolutions silently misreads channels-last strides, which `contiguous`
             # leaves on a 1x1 map.
             taken = taken.flatten().view(taken.shape)
-            gradients |= Rules.GRAD_SAMPLERS[type(layer)](layer, [taken], backprop)
+            gradients |= GRADIENTS[type(layer)](layer, [taken], backprop)
     norms += [gradient.flatten(1).norm(dim=1) for gradient in gradients.values()]
     norm = torch.stack(norms).norm(dim=0)
     if not (finite := norm.isfinite()).all():

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 PUBLIC = (
     "the names of the sites, classes and groups",
     "a table's column names and types",
-    "the inputs' shape and how they are read",
+    "the inputs' shape, how they are read, and which splits the data gives",
     "whether and when a site replies",
 )
 

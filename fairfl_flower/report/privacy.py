@@ -11,8 +11,8 @@ NOT_PRIVATE = (
     "about single examples."
 )
 UNIT = (
-    "The unit is one record, added or removed. A patient with k records is protected less: at best by "
-    "k times ε, with a δ that grows quickly with k."
+    "The unit is one record, added or removed. A patient with k records is protected less: by k times ε, "
+    "with a δ that grows quickly with k."
 )
 SEALED = (
     "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "

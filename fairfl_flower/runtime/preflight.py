@@ -10,7 +10,6 @@ from torch import nn
 from fairfl_flower.clients.adversaries import poison
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.private_run import planned_by, require_cover
-from fairfl_flower.clients.release import least_shown
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.names import some
@@ -21,8 +20,9 @@ from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.models import build_model, check_settings, conversion_notes, get_weights, trainable_names
 from fairfl_flower.models.trees import BoostedTrees
-from fairfl_flower.privacy.plan import counts_of, plan_statistics
+from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
+from fairfl_flower.runtime.privacy_warnings import privacy_warnings
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
 from fairfl_flower.strategies.base import Method
@@ -114,13 +114,8 @@ def preflight(experiment: Experiment) -> Findings:
         warnings.append(
             f"clients.partition: {unowned} classes have no owner, so they are dealt evenly to all sites."
         )
-    if experiment.privacy.likelihood_epsilon is not None and not method.releases_likelihoods:
-        warnings.append(
-            f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
-        )
-    if experiment.privacy.epsilon is not None:
-        warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
-        warnings += _drowned_groups(experiment, method, counts)
+    warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
+    warnings += privacy_warnings(experiment, method, counts)
     return Findings(counts, gather_notes(descriptions), warnings)
 
 
@@ -183,21 +178,6 @@ def _few_steps(experiment: Experiment, examples: int) -> Iterator[str]:
             f"The largest site takes only {steps} training steps in the whole run, so the model may learn "
             "little. Lower training.batch_size, or raise training.rounds or training.local_epochs."
         )
-
-
-def _drowned_groups(
-    experiment: Experiment, method: type[Method], counts: dict[str, dict[str, dict[str, int]]]
-) -> Iterator[str]:
-    for charge in plan_statistics(experiment, planned_by(method.local)):
-        if charge.what == counts_of(charge.split):
-            least = math.ceil(least_shown(charge.noise_multiplier))
-            sizes = [n for row in counts[charge.split].values() for n in row.values() if n]
-            if small := sum(n < least for n in sizes):
-                yield (
-                    f"privacy.epsilon: in the {charge.what}, a group needs about {least:,} examples to stand "
-                    f"out from the noise. {small:,} of the sites' {len(sizes):,} groups have fewer, and will "
-                    "mostly be withheld."
-                )
 
 
 def _thin_groups(counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """Clipping, the trial step, and the stand-ins for BatchNorm."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import safetensors.torch
@@ -17,6 +19,7 @@ from fairfl_flower.models.normalisation import batch_norms
 from fairfl_flower.privacy.gradients import by_layer, one_by_one
 from fairfl_flower.privacy.trial import trial_step
 from tests.methods.plugins import batch_norm
+from tests.support import ROOT
 
 IMAGE = (1, 12, 12)
 
@@ -122,6 +125,11 @@ def test_a_model_that_the_fast_way_would_clip_wrongly_takes_the_plain_way(case):
 def test_a_model_that_cannot_be_private_gets_a_diagnosis(model, diagnosis):
     with pytest.raises(UserError, match=f"model.name: .*'mine'.*{diagnosis}"):
         trial_step(model, "mine", IMAGE, 3)
+
+
+def test_opacus_leaves_the_users_logging_alone():
+    code = "import logging, fairfl_flower.privacy.opacus_rules; assert not logging.root.handlers"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
 
 
 def test_timms_activation_survives_the_conversion():

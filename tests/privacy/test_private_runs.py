@@ -275,6 +275,13 @@ def test_data_that_changes_during_a_run_is_refused(quick_run, tmp_path):
         fairfl_flower.resume(tmp_path / "run")
 
 
-def test_check_warns_of_groups_that_the_noise_will_drown():
-    warnings = fairfl_flower.check(settings=QUICK | PRIVATE)["warnings"]
-    assert any("in the training counts, a group needs about 25 examples" in each for each in warnings)
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        (PRIVATE, "in the training counts, a group needs about 25 examples"),
+        (PRIVATE | {"privacy.delta": 0.01}, "privacy.delta is over 1 /"),
+        ({"privacy.max_grad_norm": 2}, "privacy.max_grad_norm does nothing without privacy.epsilon"),
+    ],
+)
+def test_check_warns_of_settings_that_will_disappoint(settings, warning):
+    assert any(warning in each for each in fairfl_flower.check(settings=QUICK | settings)["warnings"])

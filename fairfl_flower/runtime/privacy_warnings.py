@@ -1,0 +1,35 @@
+"""Privacy settings that will run, but will not do what the user expects."""
+
+import math
+from collections.abc import Iterator
+
+from fairfl_flower.clients.private_run import planned_by
+from fairfl_flower.clients.release import least_shown
+from fairfl_flower.config import Experiment
+from fairfl_flower.privacy.plan import counts_of, plan_statistics
+from fairfl_flower.strategies.base import Method
+
+
+def privacy_warnings(
+    experiment: Experiment, method: type[Method], counts: dict[str, dict[str, dict[str, int]]]
+) -> Iterator[str]:
+    """`counts` is by split, site and group."""
+    privacy = experiment.privacy
+    if privacy.likelihood_epsilon is not None and not method.releases_likelihoods:
+        yield f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
+    if privacy.epsilon is None:
+        for key in privacy.model_dump(include={"delta", "max_grad_norm"}, exclude_defaults=True):
+            yield f"privacy.{key} does nothing without privacy.epsilon: the model updates are not private."
+        return
+    if privacy.delta * (largest := max(sum(row.values()) for row in counts["train"].values())) > 1:
+        yield f"privacy.delta is over 1 / {largest:,}, one site's examples, so it promises little. Lower it."
+    for charge in plan_statistics(experiment, planned_by(method.local)):
+        if charge.what == counts_of(charge.split):
+            least = math.ceil(least_shown(charge.noise_multiplier))
+            sizes = [n for row in counts[charge.split].values() for n in row.values() if n]
+            if small := sum(n < least for n in sizes):
+                yield (
+                    f"privacy.epsilon: in the {charge.what}, a group needs about {least:,} examples to stand "
+                    f"out from the noise. {small:,} of the sites' {len(sizes):,} groups have fewer, and will "
+                    "mostly be withheld."
+                )
