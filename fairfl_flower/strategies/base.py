@@ -65,6 +65,9 @@ class Method(Strategy):
         """What a selected site gets as `Local.instruction`."""
         return {}
 
+    def check(self, update: Update) -> None:
+        """Raises ValueError for an `update.extra` that the method cannot use. Only that update is lost."""
+
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         """The next global model, from at least one update. They come in the sites' order."""
         return weighted_mean([update.model for update in updates], [update.examples for update in updates])
@@ -108,9 +111,9 @@ class Method(Strategy):
             if fault := self.fault_in(reply["update"]["model"], like=round.model):
                 raise ValueError(fault)
             reply["update"]["model"] = spool.keep(reply["update"]["model"])
-            return validation, Update.from_tree(
-                reply["update"], site, self.federation.sizes[site], validation
-            )
+            update = Update.from_tree(reply["update"], site, self.federation.sizes[site], validation)
+            self.check(update)
+            return validation, update
 
         sound = round.collect(replies, parse)
         round.validation = {site: validation for site, (validation, _) in sound.items()}

@@ -72,6 +72,10 @@ class GIFAIR(Method):
         round.trace("loss multiplier", {site: self.multipliers[site]})
         return {"multiplier": self.multipliers[site]}
 
+    def check(self, update: Update) -> None:
+        if not isinstance(update.extra["loss"], float | None):
+            raise ValueError("its loss is not a number")
+
     def observe(self, round: Round, updates: list[Update]) -> None:
         self.losses |= {each.site: each.extra["loss"] for each in updates if each.extra["loss"] is not None}
         sizes, others = self.federation.sizes, len(self.cohorts) - 1

@@ -137,6 +137,13 @@ class MWR(Method):
     def instruct(self, round: Round, site: str) -> Tree:
         return {"p": self.p}
 
+    def check(self, update: Update) -> None:
+        weights, breach = update.extra["weights"], update.extra["breach"]
+        if (weights.shape, weights.dtype.kind) != (self.p.shape, "f"):
+            raise ValueError("it does not give a weight for each group")
+        if breach and not all(isinstance(breach[key], float) for key in ("btpr", "floor")):
+            raise ValueError("its floor event holds no rates")
+
     def observe(self, round: Round, updates: list[Update]) -> None:
         for update in updates:
             weights = update.extra["weights"]

@@ -90,6 +90,11 @@ class Scaffold(Method):
         received, target = self.federation.vector(round.model), self.federation.vector(mean)
         return self.federation.with_vector(mean, received + self.settings.server_lr * (target - received))
 
+    def check(self, update: Update) -> None:
+        for name, c in self.c.items():
+            if ((change := update.extra["change"][name]).shape, change.dtype.kind) != (c.shape, "f"):
+                raise ValueError(f"its change of control variate does not fit '{name}'")
+
     def observe(self, round: Round, updates: list[Update]) -> None:
         for update in updates:
             self.heard[update.site] = round.number
