@@ -10,16 +10,18 @@ from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.offline import switch_off_telemetry
 
 if TYPE_CHECKING:
-    from fairfl_flower.api import check, resume, run, write_report
+    from fairfl_flower.api import check, resume, run, submit, write_report
     from fairfl_flower.clients.local import Local
     from fairfl_flower.comparison import compare
     from fairfl_flower.inference.export import export
     from fairfl_flower.inference.prediction import predict
+    from fairfl_flower.privacy.plan import Planned
     from fairfl_flower.strategies.base import Method
 
 __all__ = [
     "Local",
     "Method",
+    "Planned",
     "RunFailed",
     "UserError",
     "check",
@@ -28,6 +30,7 @@ __all__ = [
     "predict",
     "resume",
     "run",
+    "submit",
     "write_report",
 ]
 
@@ -36,6 +39,7 @@ switch_off_telemetry()
 _MODULES = {
     "Local": "clients.local",
     "Method": "strategies.base",
+    "Planned": "privacy.plan",
     "compare": "comparison",
     "export": "inference.export",
     "predict": "inference.prediction",

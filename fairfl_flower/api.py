@@ -1,7 +1,7 @@
 """The Python API. The command line is a thin layer over it."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -39,10 +39,32 @@ def run(
     return _execute(RunFolder.create(None if out is None else Path(out), experiment), engine, on_round)
 
 
+def submit(
+    *files: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    federation: str | Path = "federation",
+    sites: Sequence[str] = (),
+    on_round: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """As `run`, but on a federation whose server runs on this machine: on `sites`, or on all of them."""
+    if out is not None:
+        require_unused(Path(out))
+    experiment = load_experiment(files, settings)
+
+    from fairfl_flower.deploy.submit import create_run
+
+    folder = create_run(experiment, Path(federation), sites, None if out is None else Path(out))
+    return _execute(folder, "local", on_round)
+
+
 def resume(
     folder: str | Path, *, engine: Engine = "local", on_round: Callable[[int, int], None] | None = None
 ) -> dict[str, Any]:
-    """Continues a run from its last finished round, and returns what `run` does."""
+    """Continues a run from its last finished round, and returns what `run` does.
+
+    A submitted run continues on its federation.
+    """
     from fairfl_flower.runtime.preflight import preflight
 
     _require_engine(engine)
@@ -52,7 +74,10 @@ def resume(
             write_report(run_folder.path)
         return _result(run_folder)
     with run_folder.locked():
-        preflight(run_folder.experiment)
+        if run_folder.is_deployed:
+            _require_server(run_folder, engine)
+        else:
+            preflight(run_folder.experiment)
         run_folder.load_checkpoint()
         # An earlier failure's, which must not pass for this attempt's.
         (run_folder.path / "summary.json").unlink(missing_ok=True)
@@ -79,15 +104,27 @@ def _execute(
     from fairfl_flower.runtime.local_engine import run_locally
     from fairfl_flower.runtime.ray_engine import run_on_ray
 
+    execute = run_on_ray if engine == "ray" else run_locally
+    if folder.is_deployed:
+        from fairfl_flower.deploy.submit import run_deployed as execute
     try:
         with listening(on_round):
-            (run_on_ray if engine == "ray" else run_locally)(folder)
+            execute(folder)
     except OSError as error:
         raise RunFailed(f"{error}\nOnce that is mended: fairfl resume {folder.path}") from error
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(f"To continue: fairfl resume {folder.path}")
         raise
     return _result(folder)
+
+
+def _require_server(folder: RunFolder, engine: Engine) -> None:
+    from fairfl_flower.deploy.deployed_run import Deployment
+    from fairfl_flower.deploy.submit import connect
+
+    if engine != "local":
+        raise UserError(f"--engine does not apply: {folder.path} was submitted to a federation.")
+    connect(Deployment.of(folder).server)
 
 
 def _result(folder: RunFolder) -> dict[str, Any]:

@@ -1,5 +1,8 @@
 """Flower's entry point at a site."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
@@ -7,25 +10,49 @@ from fairfl_flower.clients.adapter import call_client
 from fairfl_flower.clients.protocol import Briefing
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
+from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.deploy.bundle import BUNDLE, Bundle
+from fairfl_flower.deploy.site_data import load_data
+from fairfl_flower.deploy.terms import on_own_terms
 from fairfl_flower.security.simulated_keys import hosted_sites
-from fairfl_flower.security.site_mod import RECIPIENT, SealingMod
+from fairfl_flower.security.site_mod import RECIPIENT, Credentials, SealingMod
 from fairfl_flower.strategies import method_and_settings
 
-app = ClientApp(mods=[SealingMod(hosted_sites)])
+
+def bundle_of(context: Context) -> Bundle | None:
+    """A deployed node names its bundle in its own config, which no server can set."""
+    return Bundle.open(Path(str(context.node_config[BUNDLE]))) if BUNDLE in context.node_config else None
+
+
+def sites_of(context: Context) -> Mapping[str, Credentials]:
+    bundle = bundle_of(context)
+    return {bundle.terms.name: bundle.credentials()} if bundle else hosted_sites(context)
+
+
+app = ClientApp(mods=[SealingMod(sites_of)])
 
 
 def answer(request: Message, context: Context) -> Message:
     records = request.content.config_records
     site, briefing = str(records[RECIPIENT]["site"]), Briefing.from_record(records["briefing"])
-    method, settings = method_and_settings(briefing.experiment.strategy)
+    state = SiteState(sites_of(context)[site].folder / briefing.experiment_id)
+    if bundle := bundle_of(context):
+        bundle.offer_modules()
+        experiment = on_own_terms(briefing.experiment, bundle.terms)
+        data = load_data(experiment, bundle.terms, state.folder)
+    else:
+        experiment = briefing.experiment
+        data = simulated_sites(experiment)[site]
+    method, settings = method_and_settings(experiment.strategy)
     client = SiteClient(
-        data=simulated_sites(briefing.experiment)[site],
-        state=SiteState(hosted_sites(context)[site].folder / briefing.experiment_id),
-        experiment=briefing.experiment,
+        data=data,
+        state=state,
+        experiment=experiment,
         agreed=briefing.agreed,
         hooks=method.local,
         settings=settings,
+        limits=bundle.terms.privacy if bundle else SiteLimits(),
     )
     return call_client(client, request)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from fairfl_flower.cli import compare, models, runs
+from fairfl_flower.cli import compare, deploy, models, runs
 from fairfl_flower.cli.options import repeat_flags
 from fairfl_flower.cli.output import stderr
 from fairfl_flower.errors import RunFailed, UserError
@@ -29,6 +29,10 @@ for command in (
     runs.report,
     models.predict,
     models.export,
+    deploy.provision,
+    deploy.server,
+    deploy.client,
+    deploy.submit,
 ):
     app.command()(command)
 
@@ -38,8 +42,7 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     # As for Ctrl-C, so that workers, daemons and keys are cleared away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Spare the start and the exit a second of collecting among the objects that PyTorch's imports make.
-    gc.set_threshold(100_000)
+    # Spares the exit a second of collecting the objects that PyTorch's imports made.
     atexit.register(gc.freeze)
     try:
         app(list(repeat_flags(sys.argv[1:])), prog_name="fairfl")

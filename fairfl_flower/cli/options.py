@@ -15,6 +15,9 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Overrides a setting: training.rounds=20."),
 ]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The run folder. [default: a new one in runs/]")
+]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="A run folder.")]
 Engine = Annotated[str, typer.Option(metavar="local|ray", help="In-process, or Flower's Ray simulation.")]
 TensorBoard = Annotated[Path | None, typer.Option(metavar="DIR", help="Also write TensorBoard logs there.")]

@@ -1,21 +1,14 @@
 """The commands for one run."""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
 import fairfl_flower as fairfl
 from fairfl_flower.cli import output
-from fairfl_flower.cli.options import Assignments, Engine, Files, RunDir, TensorBoard, settings_from
+from fairfl_flower.cli.options import Assignments, Engine, Files, Out, RunDir, TensorBoard, settings_from
 
 
 def run(
     files: Files = None,
     assignments: Assignments = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. [default: a new one in runs/]")
-    ] = None,
+    out: Out = None,
     engine: Engine = "local",
     tensorboard: TensorBoard = None,
 ) -> None:

@@ -9,10 +9,9 @@ from flwr.app import Context, RecordDict
 from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.runtime.flower_app import CLIENT_APP, SERVER_APP
 from fairfl_flower.runtime.local_grid import SERVER_NODE, local_grid
 from fairfl_flower.runtime.run_folder import RunFolder
-
-SERVER_APP, CLIENT_APP = "fairfl_flower.server_app:app", "fairfl_flower.client_app:app"
 
 
 def run_locally(folder: RunFolder) -> None:

@@ -92,7 +92,7 @@ def preflight(experiment: Experiment) -> Findings:
         *_problem(lambda: pick_device(experiment.runtime)),
         *_problem(lambda: [poison(sample, each) for each in experiment.clients.adversaries.values()]),
         *(
-            _problem(lambda: _try_model(experiment, sample))
+            _problem(lambda: try_model(experiment, schema, next(sample.batches(2, seed=0)).inputs))
             or _problem(lambda: assemble(experiment, descriptions))
         ),
     ]
@@ -138,9 +138,8 @@ def _starting_model(experiment: Experiment, schema: Schema) -> nn.Module:
     return build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed, starting=True)
 
 
-def _try_model(experiment: Experiment, sample: Examples) -> None:
-    schema, name = sample.schema, experiment.model.name
-    inputs = next(sample.batches(2, seed=0)).inputs
+def try_model(experiment: Experiment, schema: Schema, inputs: torch.Tensor) -> None:
+    name = experiment.model.name
     try:
         with repeatable(1, 0, torch.device("cpu")), torch.no_grad():
             model = _starting_model(experiment, schema).eval()

@@ -20,7 +20,8 @@ from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.offline import SWITCHES
-from fairfl_flower.runtime.local_engine import CLIENT_APP, SERVER_APP, usable_cores
+from fairfl_flower.runtime.flower_app import app_files
+from fairfl_flower.runtime.local_engine import usable_cores
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.trees import Tree
@@ -28,23 +29,6 @@ from fairfl_flower.trees import Tree
 START_SECONDS = 120
 # Inherited by every process that the run starts, however it detaches, so that exactly those can be ended.
 OWNER = "FAIRFL_FLOWER_OWNER"
-
-# The app's code is the installed package, so this works without a checkout.
-_APP = """\
-[project]
-name = "fairfl-flower"
-version = "0"
-description = "Runs the installed fairfl-flower."
-license = "Apache-2.0"
-[tool.flwr.app]
-publisher = "fairfl"
-[tool.flwr.app.components]
-serverapp = "{server_app}"
-clientapp = "{client_app}"
-[tool.flwr.app.config]
-resume = {resume}
-keys = {keys}
-"""
 
 
 def run_on_ray(folder: RunFolder) -> None:
@@ -57,9 +41,8 @@ def run_on_ray(folder: RunFolder) -> None:
         log_file.open("a") as log,
     ):
         (app := home / "app").mkdir()
-        resume, keys = (json.dumps(str(path), ensure_ascii=False) for path in (folder.path, key_folder))
-        pyproject = _APP.format(server_app=SERVER_APP, client_app=CLIENT_APP, resume=resume, keys=keys)
-        (app / "pyproject.toml").write_text(pyproject, encoding="utf-8")
+        for name, text in app_files(resume=folder.path, keys=key_folder).items():
+            (app / name).write_text(text, encoding="utf-8")
         _start_superlink(environment, log)
         run_id = _flwr(environment, "run", str(app), "--federation-config", _resources(folder))["run-id"]
         with subprocess.Popen(["flwr", "log", run_id], env=environment, stdout=log, stderr=log) as follower:
@@ -73,7 +56,7 @@ def run_on_ray(folder: RunFolder) -> None:
         ):
             time.sleep(1)
     if folder.error_file.exists():
-        raise RunFailed(folder.error_file.read_text(encoding="utf-8").partition("\n\nTraceback")[0])
+        raise RunFailed(folder.failure)
     if run["status"] != "finished:completed" or not folder.completed:
         raise RunFailed(f"{run.get('status-details') or run['status']}\nFlower's log is {log_file}.")
 

@@ -5,16 +5,15 @@ from dataclasses import asdict
 
 import numpy as np
 
-from fairfl_flower.clients.protocol import DESCRIBE, Briefing
-from fairfl_flower.datasets.schema import Description
+from fairfl_flower.clients.protocol import Briefing
 from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.runtime.preflight import assemble, gather_notes
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
+from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.strategies.base import to_record, to_weights
-from fairfl_flower.strategies.exchange import Exchange
 from fairfl_flower.strategies.round import BudgetSpent
 from fairfl_flower.trees import Tree, Weights, flatten
 
@@ -26,8 +25,7 @@ class RoundLoop:
         self.grid, self.folder, self.experiment = grid, folder, folder.experiment
         self.started = time.monotonic()
         checkpoint = folder.load_checkpoint()
-        grid.connect(self.experiment.runtime.connect_timeout)
-        self.descriptions = self._describe_sites(checkpoint)
+        self.descriptions = call_roll(grid, folder, checkpoint)
         self.strategy, self.model = assemble(self.experiment, self.descriptions)
         self.briefing = Briefing(
             experiment_id=folder.experiment_id,
@@ -96,20 +94,6 @@ class RoundLoop:
         self.strategy.aggregate_evaluate(round, replies)
         self.folder.save_journal(self.strategy.round.journal())
 
-    def _describe_sites(self, checkpoint: Tree | None) -> dict[str, Description]:
-        """Every site must answer: the classes and groups are the union of theirs."""
-        briefing = Briefing(experiment_id=self.folder.experiment_id, experiment=self.experiment).to_record()
-        timeout = self.experiment.runtime.round_timeout
-        exchange = Exchange(self.grid, self.grid.sites, briefing, round=0, quorum=1, timeout=timeout)
-        replies = exchange.send(exchange.request(site, DESCRIBE, {}) for site in self.grid.sites)
-        descriptions = exchange.collect(replies, lambda _, tree: Description.model_validate(tree))
-        for site, before in checkpoint["descriptions"].items() if checkpoint else ():
-            if descriptions.get(site) != Description.model_validate(before):
-                raise UserError(
-                    f"The data of {site} has changed since the run began. Restore it, or start a new run."
-                )
-        return descriptions
-
     def _checkpoint(self) -> None:
         self.folder.save_journal(self.strategy.round.journal())
         self.folder.save_checkpoint(
@@ -141,7 +125,7 @@ class RoundLoop:
             model=self.model,
             rounds_completed=max(self.finished, 0),
             shared_test_set=any(each.shares_test_set for each in self.descriptions.values()),
-            notes=gather_notes(self.descriptions),
+            notes=[*gather_notes(self.descriptions), *left_out_notes(self.folder)],
             receipts={site: each.privacy for site, each in self.descriptions.items() if each.privacy},
             cost={"seconds": time.monotonic() - self.started, **asdict(self.grid.traffic)},
         )

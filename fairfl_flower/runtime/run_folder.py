@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -76,6 +76,19 @@ class RunFolder:
         return self.path / "error.txt"
 
     @property
+    def failure(self) -> str:
+        return self.error_file.read_text(encoding="utf-8").partition("\n\nTraceback")[0]
+
+    @property
+    def deployment_file(self) -> Path:
+        """Names the federation and its sites, unless the run is simulated."""
+        return self.checkpoints / "deployment.safetensors"
+
+    @property
+    def is_deployed(self) -> bool:
+        return self.deployment_file.exists()
+
+    @property
     def summary(self) -> Tree | None:
         file = self.path / "summary.json"
         return json.loads(file.read_bytes()) if file.exists() else None
@@ -83,6 +96,16 @@ class RunFolder:
     @property
     def completed(self) -> bool:
         return (self.summary or {}).get("status") == "completed"
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The sites that were asked to take part but gave no description, and why."""
+        file = self.checkpoints / "left-out.safetensors"
+        return load_state(file, "list of sites") if file.exists() else {}
+
+    def save_left_out(self, reasons: dict[str, str]) -> None:
+        if reasons or self.left_out:
+            save_state(self.checkpoints / "left-out.safetensors", "list of sites", reasons)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -92,6 +115,12 @@ class RunFolder:
             raise UserError(f"{self.path} is in use by a run that is still going.") from None
         with lock:
             yield
+
+    @property
+    def in_use(self) -> bool:
+        with suppress(UserError), self.locked():
+            return False
+        return True
 
     def load_checkpoint(self) -> Tree | None:
         file = self.checkpoints / "server.safetensors"

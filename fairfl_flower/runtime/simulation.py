@@ -7,7 +7,6 @@ from pathlib import Path
 
 from flwr.app import Context, UserConfig
 from flwr.serverapp import Grid
-from threadpoolctl import threadpool_limits
 
 from fairfl_flower.config.layers import parse_assignments
 from fairfl_flower.datasets.simulated import simulated_sites
@@ -34,19 +33,14 @@ def folder_for(run_config: UserConfig) -> RunFolder:
 
 
 def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
-    # One BLAS thread, so that the server's sums do not depend on the cores at hand.
-    with folder.locked(), threadpool_limits(1, "blas"):
-        if folder.completed:
-            return
-        sites = simulated_sites(folder.experiment)
+    sites = simulated_sites(folder.experiment)
+    # They are real training images, which no privacy budget covers.
+    if folder.experiment.privacy.epsilon is None:
         save_sensor_samples(folder.path / "sensors.safetensors", sites)
-        # Enough to keep every core busy. A Ray cluster's size is not known here.
-        window = (
-            None
-            if os.environ.get("RAY_ADDRESS")
-            else max(4 * usable_cores(), 2 * (folder.experiment.runtime.workers or 0))
-        )
-        with simulated_keys(context, list(sites), folder.simulated_sites) as keys:
-            RoundLoop(SealedGrid(grid, context.run_id, keys, window), folder).run()
-        # It served only to resume.
-        shutil.rmtree(folder.simulated_sites)
+    # Enough to keep every core busy. A Ray cluster's size is not known here.
+    workers = folder.experiment.runtime.workers or 0
+    window = None if os.environ.get("RAY_ADDRESS") else max(4 * usable_cores(), 2 * workers)
+    with simulated_keys(context, list(sites), folder.simulated_sites) as keys:
+        RoundLoop(SealedGrid(grid, context.run_id, keys, window), folder).run()
+    # It served only to resume.
+    shutil.rmtree(folder.simulated_sites)

@@ -37,7 +37,7 @@ class Envelope(NamedTuple):
 
 
 def proof_address(run: int, site: str, node: int, challenge: bytes) -> Address:
-    """An empty box sealed to this address proves that the node holds the site's key."""
+    """A box sealed to this address proves that the node holds the site's key."""
     return Address(run, site, "", HELLO, "to-server", f"{node} {challenge.hex()}")
 
 

@@ -1,13 +1,16 @@
 """The server's half of sealing: a Grid that wraps any other."""
 
 import itertools
+import math
 import secrets
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fairfl_flower.errors import RunFailed
@@ -21,9 +24,26 @@ from fairfl_flower.security.envelope import (
     proof_address,
     serialise,
 )
-from fairfl_flower.security.site_mod import BROKEN, REFUSED
+from fairfl_flower.security.site_mod import BROKEN, CRASHED, REFUSED
 
 POLL_SECONDS = 0.02
+GREET_AGAIN_SECONDS = 10
+# The code of the error that stands for a site which is away, rather than at fault.
+ABSENT = 103
+NOT_CONNECTED = "it is not connected"
+_ERRORS = {
+    REFUSED: Error(REFUSED, "it refused the request"),
+    BROKEN: Error(BROKEN, "it could not open the request; see its log"),
+    CRASHED: Error(CRASHED, "its process died, perhaps for lack of memory"),
+    ErrorCode.MESSAGE_UNAVAILABLE: Error(ABSENT, "no reply in time"),
+    ErrorCode.REPLY_MESSAGE_UNAVAILABLE: Error(ABSENT, "no reply in time"),
+    ErrorCode.NODE_UNAVAILABLE: Error(ABSENT, NOT_CONNECTED),
+}
+
+
+class Link(NamedTuple):
+    node: int
+    key: bytes
 
 
 @dataclass
@@ -44,49 +64,86 @@ class SealedGrid(Grid):
     with them the memory that an exchange takes.
     """
 
+    # The share of the sites that must answer for a run to open. A simulated site has no excuse.
+    opening_quorum: float = 1
+    # What each site's proof must hold; see `Credentials.release`.
+    release = ""
+
     def __init__(
         self, inner: Grid, run_id: int, keys: Mapping[str, bytes], window: int | None = None
     ) -> None:
-        self._window = window or len(keys)
+        self._window = window or sys.maxsize
         self.sites = tuple(keys)
         self.traffic = Traffic()
         self._inner, self._run_id, self._keys = inner, run_id, keys
-        self._nodes: dict[str, int] = {}
+        self._links: dict[str, Link] = {}
+        # Why a site that answered the hello has no link.
+        self._obstacles: dict[str, str] = {}
+        # Node -> when it may be greeted again. Message id -> the node greeted, and its challenge.
+        self._greeted: dict[int, float] = {}
+        self._challenges: dict[str, tuple[int, bytes]] = {}
         self._sequence = itertools.count(1)
-        # Message id -> the request without its content, and the address that its reply must have.
-        self._awaited: dict[str, tuple[Message, Address]] = {}
+        # Message id -> the request without its content, the address that its reply must have, and the key.
+        self._awaited: dict[str, tuple[Message, Address, bytes]] = {}
+        # Message id -> the error that answers a request which could not be sent.
+        self._unsent: dict[str, Message] = {}
+
+    def narrow_to(self, sites: Sequence[str]) -> None:
+        """From now on, node ids are positions in `sites`."""
+        self.sites = tuple(sites)
 
     def connect(self, timeout: float) -> None:
-        """Greets the nodes as they appear, until every site has proved its key."""
+        """Waits until every site has proved its key. Past the timeout, `opening_quorum` of them will do."""
+        self._await_sites(len(self.sites), timeout)
+        if len(self.get_node_ids()) < needed_of(len(self.sites), self.opening_quorum):
+            absent = [site for site in self.sites if site not in self._links]
+            details = "".join(f"\n  {site}: {why}" for site, why in self._obstacles.items() if site in absent)
+            raise RunFailed(
+                f"No node proved the key of {', '.join(absent)} in {timeout:g} s "
+                f"(runtime.connect_timeout).{details}"
+            )
+
+    def _await_sites(self, count: int, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        greeted: set[int] = set()
-        challenges: dict[str, tuple[int, bytes]] = {}
-        while len(self._nodes) < len(self.sites):
-            if time.monotonic() > deadline:
-                absent = ", ".join(site for site in self.sites if site not in self._nodes)
-                raise RunFailed(
-                    f"No node proved the key of {absent} in {timeout:g} s (runtime.connect_timeout)."
-                )
-            for node in set(self._inner.get_node_ids()) - greeted:
-                greeted.add(node)
+        while len(self.get_node_ids()) < count and time.monotonic() < deadline:
+            if not self._greet():
+                time.sleep(POLL_SECONDS)
+
+    def _greet(self) -> bool:
+        """Sends a hello to each new node, and admits the sites that have answered. True if any node did."""
+        for node in self._inner.get_node_ids():
+            if self._greeted.get(node, 0) < time.monotonic():
+                self._greeted[node] = math.inf
                 challenge = secrets.token_bytes(CHALLENGE_BYTES)
                 hello = Message(RecordDict({"hello": ConfigRecord({"challenge": challenge})}), node, HELLO)
-                challenges |= dict.fromkeys(self._inner.push_messages([hello]), (node, challenge))
-            for reply in _poll(self._inner.pull_messages, challenges):
-                if (sent := challenges.pop(reply.metadata.reply_to_message_id, None)) and reply.has_content():
-                    self._admit(reply.content, *sent)
+                self._challenges |= dict.fromkeys(self._inner.push_messages([hello]), (node, challenge))
+        replies = list(self._inner.pull_messages(list(self._challenges))) if self._challenges else []
+        for reply in replies:
+            sent = self._challenges.pop(reply.metadata.reply_to_message_id, None)
+            if sent and not (reply.has_content() and self._admit(reply.content, *sent)):
+                self._greeted[sent[0]] = time.monotonic() + GREET_AGAIN_SECONDS
+        return bool(replies)
 
-    def _admit(self, content: RecordDict, node: int, challenge: bytes) -> None:
+    def _admit(self, content: RecordDict, node: int, challenge: bytes) -> bool:
+        """Whether every site that the node named was admitted."""
+        admitted = True
         for site, proof in content.config_records.get("proofs", ConfigRecord()).items():
-            if site in self._keys and isinstance(proof, bytes):
+            if (key := self._keys.get(site)) and isinstance(proof, bytes):
                 try:
-                    unseal(self._keys[site], proof_address(self._run_id, site, node, challenge), proof)
+                    release = unseal(key, proof_address(self._run_id, site, node, challenge), proof).decode()
                 except Refused:
-                    continue
-                self._nodes[site] = node
+                    self._obstacles[site] = "a node answered in its name with another sealing key"
+                else:
+                    if release == self.release:
+                        self._links[site] = Link(node, key)
+                        self._obstacles.pop(site, None)
+                        continue
+                    self._obstacles[site] = f"it has fairfl-flower {release}, and the server {self.release}"
+            admitted = False
+        return admitted
 
     def get_node_ids(self) -> list[int]:
-        return [position for position, site in enumerate(self.sites) if site in self._nodes]
+        return [position for position, site in enumerate(self.sites) if site in self._links]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
         return [self._push(message) for message in messages]
@@ -94,37 +151,46 @@ class SealedGrid(Grid):
     def _push(self, request: Message) -> str:
         header = request.metadata
         site, sequence = self.sites[header.dst_node_id], next(self._sequence)
+        bare = Message(content=RecordDict(), metadata=header)  # type: ignore[call-overload]
+        if (link := self._links.get(site)) is None:
+            return self._give_up(bare, self._obstacles.get(site, NOT_CONNECTED))
         address = Address(self._run_id, site, header.group_id, header.message_type, "to-site", str(sequence))
         started = time.perf_counter()
-        box = seal(self._keys[site], address, serialise(request.content))
+        box = seal(link.key, address, serialise(request.content))
         self._count_sealing(started)
         self.traffic.bytes_down += len(box)
         content = Envelope(site, sequence, box).to_content()
-        sealed = self.create_message(
-            content, header.message_type, self._nodes[site], header.group_id, header.ttl
-        )
-        (message_id,) = self._inner.push_messages([sealed])
-        self._awaited[message_id] = (Message(content=RecordDict(), metadata=header), address.reply(box))  # type: ignore[call-overload]
+        sealed = self.create_message(content, header.message_type, link.node, header.group_id, header.ttl)
+        # Flower gives no id if the node's key has been withdrawn.
+        if not (message_id := next(iter(self._inner.push_messages([sealed])), "")):
+            return self._give_up(bare, NOT_CONNECTED)
+        self._awaited[message_id] = (bare, address.reply(box), link.key)
+        return message_id
+
+    def _give_up(self, request: Message, reason: str) -> str:
+        message_id = secrets.token_hex(16)
+        self._unsent[message_id] = Message(Error(ABSENT, reason), reply_to=request)
         return message_id
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         """One reply at most for each request. A reply that does not open becomes an error."""
-        for reply in self._inner.pull_messages(message_ids):
+        message_ids = list(message_ids)
+        yield from (self._unsent.pop(each) for each in message_ids if each in self._unsent)
+        for reply in self._inner.pull_messages([each for each in message_ids if each in self._awaited]):
             message_id = reply.metadata.reply_to_message_id
             if awaited := self._awaited.pop(message_id, None):
-                request, address = awaited
-                yield Message(self._open(reply, address), reply_to=request)
+                request, address, key = awaited
+                yield Message(self._open(reply, address, key), reply_to=request)
 
-    def _open(self, reply: Message, address: Address) -> RecordDict | Error:
+    def _open(self, reply: Message, address: Address, key: bytes) -> RecordDict | Error:
         if reply.has_error():
             code = reply.error.code
-            ours = {REFUSED: "it refused the request", BROKEN: "it could not open the request; see its log"}
             # Flower's own errors are not authenticated, so their text is not repeated.
-            return Error(code, ours.get(code, f"its node failed (Flower error code {code})"))
+            return _ERRORS.get(code, Error(code, f"its node failed (Flower error code {code})"))
         try:
             box = Envelope.from_content(reply.content).box
             started = time.perf_counter()
-            content = deserialise(unseal(self._keys[address.site], address, box))
+            content = deserialise(unseal(key, address, box))
         except Refused as refusal:
             return Error(REFUSED, f"its reply was refused: {refusal}")
         self._count_sealing(started)
@@ -146,7 +212,10 @@ class SealedGrid(Grid):
                 deadlines[message_id] = time.monotonic() + (timeout or float("inf"))
             if not deadlines:
                 return
-            yield from _poll(self.pull_messages, deadlines)
+            replies = list(self.pull_messages(deadlines))
+            if not replies:
+                time.sleep(POLL_SECONDS)
+            yield from replies
             for message_id, deadline in list(deadlines.items()):
                 if message_id not in self._awaited or time.monotonic() > deadline:
                     self._awaited.pop(message_id, None)
@@ -170,9 +239,5 @@ class SealedGrid(Grid):
         return self._inner.run
 
 
-def _poll(pull: Callable[[Iterable[str]], Iterable[Message]], message_ids: Iterable[str]) -> list[Message]:
-    message_ids = list(message_ids)
-    replies = list(pull(message_ids)) if message_ids else []
-    if not replies:
-        time.sleep(POLL_SECONDS)
-    return replies
+def needed_of(sites: int, quorum: float) -> int:
+    return math.ceil(round(quorum * sites, 9))

@@ -1,7 +1,6 @@
 """The site's half of sealing: the outermost mod of the ClientApp."""
 
 import logging
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fairfl_flower.errors import UserError
 from fairfl_flower.security.cipher import Address, Refused, seal, unseal
+from fairfl_flower.security.disclosure import reason_for
 from fairfl_flower.security.envelope import (
     CHALLENGE_BYTES,
     FAILURE,
@@ -23,7 +23,7 @@ from fairfl_flower.security.envelope import (
 from fairfl_flower.storage import write_atomically
 
 # Error codes that travel in clear, without any text.
-REFUSED, BROKEN = 100, 101
+REFUSED, BROKEN, CRASHED = 100, 101, 102
 # The record through which the mod tells the app which of the node's sites a request is for.
 RECIPIENT = "recipient"
 
@@ -35,6 +35,8 @@ class Credentials:
     key: bytes
     # The site's own state folder.
     folder: Path
+    # A deployed site's release of this package, which the server's must equal. A simulated site has none.
+    release: str = ""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class SealingMod:
         proofs = ConfigRecord()
         for site, credentials in self.sites_of(context).items():
             address = proof_address(context.run_id, site, hello.metadata.dst_node_id, challenge)
-            proofs[site] = seal(credentials.key, address, b"")
+            proofs[site] = seal(credentials.key, address, credentials.release.encode())
         return RecordDict({"proofs": proofs})
 
     def _answer(self, message: Message, context: Context, app: ClientAppCallable) -> RecordDict:
@@ -80,9 +82,12 @@ class SealingMod:
         except Refused:
             raise
         except Exception as error:
-            # Only when asked for: in simulation a site's log passes through the SuperLink.
-            logger.debug("%s failed.", site, exc_info=True)
-            reply = serialise(RecordDict({FAILURE: ConfigRecord({"reason": _reason(error)})}))
+            deployed = bool(credentials.release)
+            # In simulation only when asked for, since a site's log then passes through the SuperLink.
+            level = logging.ERROR if deployed else logging.DEBUG
+            logger.log(level, "%s failed: %s", site, error, exc_info=not isinstance(error, UserError))
+            reason = reason_for(error, deployed=deployed)
+            reply = serialise(RecordDict({FAILURE: ConfigRecord({"reason": reason})}))
         return Envelope(site, sequence, seal(credentials.key, address.reply(box), reply)).to_content()
 
 
@@ -91,10 +96,3 @@ def _refuse_replay(path: Path, sequence: int) -> None:
     if path.exists() and sequence <= int(path.read_text()):
         raise Refused("the message is a replay")
     write_atomically(path, str(sequence))
-
-
-def _reason(error: Exception) -> str:
-    if isinstance(error, UserError):
-        return str(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"

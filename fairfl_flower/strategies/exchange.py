@@ -1,6 +1,5 @@
 """One request to each site, and the sound replies."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from flwr.serverapp import Grid
 
 from fairfl_flower.clients.protocol import pack, unpack
 from fairfl_flower.errors import RunFailed
+from fairfl_flower.security.sealed_grid import ABSENT, needed_of
 from fairfl_flower.trees import Tree, non_finite
 
 Parsed = TypeVar("Parsed")
@@ -50,7 +50,10 @@ class Exchange:
         for reply in replies:
             site = self.sites[reply.metadata.src_node_id]
             if reply.has_error():
-                faults[site] = ("failed", str(reply.error.reason))
+                faults[site] = (
+                    "missing" if reply.error.code == ABSENT else "failed",
+                    str(reply.error.reason),
+                )
                 continue
             try:
                 tree = unpack(reply.content)
@@ -62,7 +65,7 @@ class Exchange:
                 faults[site] = ("rejected", f"its reply was rejected: {error}")
         for site, (kind, text) in faults.items():
             self.event(site, kind, text)
-        if len(sound) < (needed := math.ceil(round(self.quorum * len(asked), 9))):
+        if len(sound) < (needed := needed_of(len(asked), self.quorum)):
             details = "".join(f"\n  {site}: {text}" for site, (_, text) in list(faults.items())[:10])
             if "is not finite" in details:
                 details += "\nTraining has probably diverged. Lower training.lr."

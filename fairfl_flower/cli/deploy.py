@@ -1,0 +1,98 @@
+"""The commands of a real federation."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fairfl_flower.cli import output
+from fairfl_flower.cli.options import Assignments, Files, Out, settings_from
+from fairfl_flower.deploy.logs import log_to_stderr
+
+FEDERATION = Path("federation")
+Federation = Annotated[Path, typer.Argument(metavar="[DIR]", help="The federation's folder.")]
+
+
+def _site_list(help: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="NAME,...", help=help)
+
+
+def provision(
+    folder: Federation = FEDERATION,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the sites reach the server.")
+    ] = None,
+    sites: Annotated[list[str] | None, _site_list("Sites to add. Each gets a bundle.")] = None,
+    revoke: Annotated[list[str] | None, _site_list("Sites to shut out.")] = None,
+    rekey: Annotated[list[str] | None, _site_list("Sites that get new keys.")] = None,
+    simulated: Annotated[
+        bool,
+        typer.Option("--simulated", help="The new sites share the built-in example, as a simulation's do."),
+    ] = False,
+) -> None:
+    """Make a federation's keys; add, revoke or re-key its sites."""
+    from fairfl_flower.deploy.provision import provision
+    from fairfl_flower.deploy.server_folder import ServerFolder
+
+    steps = provision(
+        folder, address, _names(sites), revoke=_names(revoke), rekey=_names(rekey), simulated=simulated
+    )
+    for step in steps:
+        output.stdout.print(step)
+    register = ServerFolder(folder).read()
+    listed = ", ".join(site if keys else f"{site} (revoked)" for site, keys in register.sites.items())
+    output.stdout.print(f"The federation at {register.addresses[-1]} has these sites: {listed or 'none'}.")
+
+
+def server(
+    folder: Federation = FEDERATION,
+    listen: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where to listen. [default: the address's port, everywhere]"),
+    ] = None,
+) -> None:
+    """Run a federation's server until it is stopped."""
+    from fairfl_flower.deploy.provision import parse_address
+    from fairfl_flower.deploy.server import serve
+
+    log_to_stderr()
+    with suppress(KeyboardInterrupt):
+        serve(folder, None if listen is None else parse_address("--listen", listen))
+
+
+def client(bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="The site's bundle.")]) -> None:
+    """Run a site until it is stopped."""
+    from fairfl_flower.deploy.client import run_site
+
+    log_to_stderr()
+    with suppress(KeyboardInterrupt):
+        run_site(bundle)
+
+
+def submit(
+    files: Files = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    federation: Annotated[Path, typer.Option(metavar="DIR", help="The federation's folder.")] = FEDERATION,
+    sites: Annotated[list[str] | None, _site_list("The sites that take part. [default: all]")] = None,
+) -> None:
+    """Train on a federation's sites. Run it on the server's machine."""
+    from fairfl_flower.api import submit
+
+    settings = settings_from(assignments)
+    log_to_stderr()
+    with output.progress_bar("Rounds") as advance:
+        summary = submit(
+            *files or [],
+            settings=settings,
+            out=out,
+            federation=federation,
+            sites=_names(sites),
+            on_round=advance,
+        )
+    output.print_results(summary)
+
+
+def _names(lists: list[str] | None) -> list[str]:
+    return [name.strip() for names in lists or [] for name in names.split(",") if name.strip()]

@@ -1,0 +1,113 @@
+"""A site's bundle: its own file, and its keys."""
+
+import re
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
+
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.layers import read_file, validate
+from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.config.section import Section
+from fairfl_flower.deploy.addresses import HostPort
+from fairfl_flower.deploy.site_template import BUNDLE_VERSION, SEALING_KEY, SITE_FILE, SITE_NAME
+from fairfl_flower.errors import UserError
+from fairfl_flower.security.site_mod import Credentials
+from fairfl_flower.storage import require_version
+
+# The key of a SuperNode's node config that names its bundle.
+BUNDLE = "bundle"
+
+
+class SiteFile(Section):
+    format_version: PositiveInt
+    name: str = Field(pattern=f"^{SITE_NAME}$")
+    server: Annotated[str, AfterValidator(lambda text: str(HostPort.parse(text)))]
+    dataset: DatasetSettings
+    simulated: bool = False
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    threads: PositiveInt = 1
+    imports: list[str] = Field(default_factory=list)
+    privacy: SiteLimits = SiteLimits()
+    state: Path = Path("state")
+
+    @field_validator("imports", mode="before")
+    @classmethod
+    def _whole_names(cls, given: Any) -> Any:
+        names = [given] if isinstance(given, str) else given
+        if isinstance(names, list) and not all(re.fullmatch(r"[\w.]+:[\w.]+", str(name)) for name in names):
+            raise ValueError("should list each one in full, as in [my.module:build]")
+        return names
+
+    @field_validator("dataset")
+    @classmethod
+    def _one_site(cls, dataset: DatasetSettings) -> DatasetSettings:
+        if "name" not in dataset.model_fields_set:
+            raise ValueError("needs a name, such as csv or image-folder")
+        if dataset.sites:
+            raise ValueError("sites is for simulations; give this site's own data in path")
+        return dataset
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    terms: SiteFile
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """`path` is the bundle's folder, or the site file in it."""
+        file = (path if path.is_file() else path / SITE_FILE).absolute()
+        if not file.is_file():
+            raise UserError(
+                f"{path} is not a site's bundle: there is no {SITE_FILE} in it. "
+                "`fairfl provision` makes one for each site, under bundles/."
+            )
+        layer = read_file(file)
+        if isinstance(found := layer.values.get("format_version"), int):
+            require_version(file, found, BUNDLE_VERSION)
+        if "dataset" not in layer.values:
+            raise UserError(f"{file} does not say where this site's data is. Fill in its `dataset` section.")
+        # A missing key has no origin of its own.
+        try:
+            return cls(file.parent, validate(SiteFile, layer.values, layers=[]))
+        except UserError as error:
+            raise UserError("\n".join(f"{file}: {line}" for line in str(error).splitlines())) from None
+
+    @property
+    def state(self) -> Path:
+        """It outlives runs, restarts and keys, because the privacy ledger lies in it."""
+        return self.folder / self.terms.state.expanduser()
+
+    @property
+    def health_file(self) -> Path:
+        """Exists while the site is connected."""
+        return self.state / "connected"
+
+    def offer_modules(self) -> None:
+        """Lets `my.module` lie in the bundle. Last, to hide no installed package."""
+        if str(self.folder) not in sys.path:
+            sys.path.append(str(self.folder))
+
+    def credentials(self) -> Credentials:
+        text = self.read(SEALING_KEY).strip()
+        if not re.fullmatch(rb"[0-9a-f]{64}", text):
+            raise UserError(f"{self.folder / SEALING_KEY} is damaged. Copy it from the server again.")
+        return Credentials(bytes.fromhex(text.decode()), self.state, release())
+
+    def read(self, name: str) -> bytes:
+        try:
+            return (self.folder / name).read_bytes()
+        except OSError as error:
+            raise UserError(
+                f"Cannot read {self.folder / name}: {error.strerror}. The bundle must be whole, and belong "
+                "to the user who runs `fairfl client`."
+            ) from error
+
+
+def release() -> str:
+    return version("fairfl-flower")

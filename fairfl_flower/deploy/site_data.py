@@ -1,0 +1,61 @@
+"""A deployed site's data, which it reads again for each request."""
+
+import hashlib
+from pathlib import Path
+
+from fairfl_flower import plugins
+from fairfl_flower.clients.compute import pick_device
+from fairfl_flower.config import Experiment, RuntimeSettings
+from fairfl_flower.datasets import read_source
+from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.simulated import own_site, simulated_sites
+from fairfl_flower.datasets.splits import SPLITS, SiteData, layout_of
+from fairfl_flower.deploy.bundle import Bundle, SiteFile
+from fairfl_flower.security.disclosure import Declined
+from fairfl_flower.storage import write_atomically
+
+
+def load_data(experiment: Experiment, site: SiteFile, experiment_state: Path) -> SiteData:
+    """Declines if it has changed during the experiment: test examples could slip into training."""
+    data = _read(experiment, site)
+    file, found = experiment_state / "data-v1.sha256", _fingerprint(data)
+    if not file.exists():
+        write_atomically(file, found)
+    elif file.read_text() != found:
+        raise Declined("its data has changed since the run began. Restore the data, or start a new run")
+    return data
+
+
+def _read(experiment: Experiment, site: SiteFile) -> SiteData:
+    if not site.simulated:
+        return own_site(experiment, site.name, site.dataset.path)
+    if (data := simulated_sites(experiment).get(site.name)) is None:
+        raise Declined("it is simulated, and the experiment deals no share to its name. Check clients.count")
+    return data
+
+
+def check_site(bundle: Bundle) -> str:
+    """What the site holds, read as its file describes it. Raises one UserError for all that is wrong."""
+    site = bundle.terms
+    bundle.offer_modules()
+    with Problems() as problems:
+        with problems.noting():
+            pick_device(RuntimeSettings(device=site.device))
+        for name in site.imports:
+            with problems.noting():
+                plugins.resolve("imports", name, {})
+        source = read_source(site.dataset)
+        layout_of(source, site.dataset)
+    return f"{len(source.labels):,} examples of {len(source.classes):,} classes"
+
+
+def _fingerprint(data: SiteData) -> str:
+    """Of the labels, the splits and a table's cells. Hashing images for each request would cost too much."""
+    digest = hashlib.sha256(repr(data.source.classes).encode())
+    for array in (data.source.labels, *(data.rows[split] for split in SPLITS)):
+        digest.update(f"{len(array)}:".encode() + array.astype("<i8").tobytes())
+    if data.source.kind == "table":
+        from pandas.util import hash_pandas_object
+
+        digest.update(hash_pandas_object(data.source.inputs, index=False).to_numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,76 @@
+"""An experiment, as a deployed site is willing to run it."""
+
+from collections.abc import Iterator
+
+from fairfl_flower.config import Experiment
+from fairfl_flower.config.clients import Sensor
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.names import fold
+from fairfl_flower.deploy.bundle import SiteFile
+from fairfl_flower.security.disclosure import Declined
+
+# They choose files, so only the site gives them.
+LOCATIONS = ("path", "table", "file")
+# The site's own names for these columns, where it gives them, replace the experiment's.
+OWN_COLUMNS = ("patient", "split", "site")
+
+
+def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
+    """Raises Declined where the experiment asks for what the site's file does not allow."""
+    if objections := list(_objections(asked, site)):
+        raise Declined("; ".join(objections))
+    own = site.dataset
+    dataset = asked.dataset.model_copy(
+        update={
+            **{key: getattr(own, key) for key in LOCATIONS},
+            **{key: getattr(own, key) or getattr(asked.dataset, key) for key in OWN_COLUMNS},
+            "drop": list(dict.fromkeys([*asked.dataset.drop, *own.drop, *_displaced(asked.dataset, own)])),
+            # Nothing reads the other sites' files here. That there are some lets `drop` name their columns.
+            "sites": {} if site.simulated else {site.name: ""},
+        }
+    )
+    runtime = asked.runtime.model_copy(update={"device": site.device, "threads": site.threads})
+    return asked.model_copy(update={"dataset": dataset, "runtime": runtime})
+
+
+def _displaced(asked: DatasetSettings, own: DatasetSettings) -> list[str]:
+    """Columns that the experiment meant no model to see, and which the site's own names would let in."""
+    if own.name != "csv":
+        return []
+    return [getattr(asked, key) for key in OWN_COLUMNS if getattr(asked, key) and getattr(own, key)]
+
+
+def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
+    for key, name in (("model.name", asked.model.name), ("strategy.name", asked.strategy.name)):
+        if ":" in name and name not in site.imports:
+            yield f"{key} '{name}' is not among the imports that its site file allows"
+    if asked.dataset.name != site.dataset.name:
+        yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
+        return
+    yield from _data_objections(asked.dataset, site.dataset)
+    if site.simulated:
+        if asked.dataset.sites:
+            yield "it is simulated, and so takes no dataset.sites"
+    elif site.name in asked.clients.adversaries or asked.clients.device(site.name).sensor != Sensor():
+        yield "it is a real site, so it acts out no sensor or attack from clients.devices or .adversaries"
+    elif asked.clients.device(site.name).availability < 1:
+        yield "it is a real site, so it acts out no availability from clients.devices"
+
+
+def _data_objections(asked: DatasetSettings, own: DatasetSettings) -> Iterator[str]:
+    offered = {fold(column): edges for column, edges in own.group_columns}
+    for column, edges in asked.group_columns:
+        if (finest := offered.get(fold(column))) is None:
+            yield f"'{column}' is not among the dataset.groups that its site file offers"
+        elif finest and not (edges and set(edges) <= set(finest)):
+            yield f"its site file offers '{column}' only in bins whose edges are among {finest}"
+    # The label is the site's even where it gives none: the classes' names are sent to the server.
+    fixed_keys = (own.model_fields_set | {"label"}) - {*LOCATIONS, *OWN_COLUMNS, "groups", "drop", "sites"}
+    for key in sorted(fixed_keys):
+        ours, theirs = getattr(own, key), getattr(asked, key)
+        if fold(str(ours)) != fold(str(theirs)):
+            yield f"dataset.{key} is {_shown(ours)} in its site file, but {_shown(theirs)} in the experiment"
+
+
+def _shown(value: object) -> str:
+    return "not set" if value is None else repr(value)
