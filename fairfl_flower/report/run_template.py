@@ -221,7 +221,7 @@ At 1, it counts as it would without weights.</p>
 {% if private_sites %}
 <div class="wide"><table>
 <thead><tr><th>Site</th><th>ε</th><th>δ</th><th>ε of training alone</th><th>Steps</th>
-<th>Noise multiplier</th><th>ε of all its runs</th><th>Its budget</th></tr></thead>
+<th>Noise multiplier</th><th>ε of all its private runs</th><th>Its budget</th></tr></thead>
 {% for name in private_sites[:max_rows] %}{% set spent = run.privacy[name] %}
 <tr><th>{{ name }}</th><td>{{ spent.epsilon|plain }}</td><td>{{ spent.delta|plain }}</td>
 <td>{{ spent.training.epsilon|plain }}</td><td>{{ spent.training.steps }}</td>
