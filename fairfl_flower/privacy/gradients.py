@@ -53,7 +53,7 @@ def by_layer(
     from fairfl_flower.privacy.opacus_rules import GRADIENTS, NORMS
 
     dense, norms = [], []
-    gradients: dict[nn.Parameter, torch.Tensor] = {}
+    gradients: dict[torch.Tensor, torch.Tensor] = {}
     for layer, taken, backprop in _layer_passes(model, inputs, labels):
         if type(layer) is nn.Linear and taken.ndim == 2:
             dense.append((layer, taken, backprop))
