@@ -13,8 +13,8 @@ from fairfl_flower.config import RuntimeSettings
 from fairfl_flower.deploy.bundle import release
 from fairfl_flower.security.sealed_grid import SealedGrid, needed_of
 
-# Each question costs the SuperLink some milliseconds, so they are rationed.
-ASK_SECONDS, ROSTER_SECONDS = 0.1, 1.0
+# Each question costs the SuperLink some 20 ms, so they are rationed.
+ASK_SECONDS, ROSTER_SECONDS = 0.2, 1.0
 
 
 class FleetGrid(SealedGrid):

@@ -37,7 +37,6 @@ def serve(path: Path, listener: HostPort | None = None) -> NoReturn:
         superlink = free_loopback_address()
         # At its usual level the SuperLink logs every poll.
         environment = {"FLWR_LOG_LEVEL": "WARNING", **flower_environment(folder.running / "flwr")}
-        environment["FLWR_SUPEREXEC_TASK_POLL_INTERVAL"] = "0.5"
         with running(_superlink_command(folder, superlink), environment, log) as link:
             programs, control = {"SuperLink": link}, Control(folder, str(superlink))
             _await_superlink(folder, control, programs)

@@ -11,6 +11,8 @@ HELLO = "query.hello"
 CHALLENGE_BYTES = 32
 # The record of a sealed reply that stands for an exception at the site.
 FAILURE = "failure"
+# A larger box travels as an Array, which Flower sends in parts but with twice as many HTTP requests.
+INLINE_BYTES = 4 << 20
 
 
 class Envelope(NamedTuple):
@@ -19,21 +21,24 @@ class Envelope(NamedTuple):
     box: bytes
 
     def to_content(self) -> RecordDict:
-        # An Array, because Flower sends those in chunks.
-        box = Array("uint8", (len(self.box),), PROTOCOL, self.box)
         label = ConfigRecord({"site": self.site, "sequence": self.sequence})
+        if len(self.box) <= INLINE_BYTES:
+            label["box"] = self.box
+            return RecordDict({"label": label})
+        box = Array("uint8", (len(self.box),), PROTOCOL, self.box)
         return RecordDict({"label": label, "sealed": ArrayRecord({"box": box})})
 
     @classmethod
     def from_content(cls, content: RecordDict) -> Self:
         try:
-            label, box = content.config_records["label"], content.array_records["sealed"]["box"]
+            label = content.config_records["label"]
+            box = label["box"] if "box" in label else content.array_records["sealed"]["box"].data
             site, sequence = label["site"], label["sequence"]
         except KeyError:
             raise Refused("the message is not sealed") from None
-        if not isinstance(site, str) or not isinstance(sequence, int):
+        if not (isinstance(site, str) and isinstance(sequence, int) and isinstance(box, bytes)):
             raise Refused("the message is not sealed")
-        return cls(site, sequence, box.data)
+        return cls(site, sequence, box)
 
 
 def proof_address(run: int, site: str, node: int, challenge: bytes) -> Address:

@@ -84,8 +84,11 @@ def unsealed(message):
     message.content = pack({"x": np.arange(3.0)})
 
 
-def test_a_sound_exchange_gets_through(federation):
+@pytest.mark.parametrize(("inline_bytes", "records"), [(1 << 20, ["label"]), (10, ["label", "sealed"])])
+def test_a_sound_exchange_gets_through(federation, monkeypatch, inline_bytes, records):
+    monkeypatch.setattr("fairfl_flower.security.envelope.INLINE_BYTES", inline_bytes)
     assert unpack(federation.ask().content)["x"].tolist() == [0, 2, 4]
+    assert [list(message.content) for message in federation.carried[-1]] == [records, records]
 
 
 @pytest.mark.parametrize(
@@ -253,8 +256,8 @@ def test_nothing_but_the_hello_crosses_the_grid_in_clear(quick_run, monkeypatch)
         if message.metadata.message_type == HELLO:
             assert fields == {"hello": ["challenge"]} or list(fields) == ["proofs"]
         else:
-            assert fields == {"label": ["site", "sequence"], "sealed": ["box"]}
-            wire += serialise(message.content)
+            assert fields == {"label": ["site", "sequence", "box"]}
+            wire += Envelope.from_content(message.content).box
     weights = next(iter(weights_of(summary).values())).tobytes()[:16]
     for secret in (weights, b"patient-4711", b"ValueError", b"correct", b"NUMPY", b"toy-digits"):
         assert secret not in wire

@@ -147,7 +147,6 @@ def the_superlink_has_stored_nothing_in_clear(federation):
     stored = b"".join(file.read_bytes() for file in (*running.glob("superlink.db*"), running / "server.log"))
     # The messages' labels are there to be found, so their content would be too.
     assert b"sequence" in stored
-    assert b"fairfl-flower/1" in stored
     register = json.loads((federation.path / "federation.json").read_text())
     keys = [keys["sealing_key"] for keys in register["sites"].values()]
     secrets = [
