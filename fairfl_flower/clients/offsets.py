@@ -5,7 +5,7 @@ import torch
 
 from fairfl_flower.datasets.examples import Examples
 
-STEP, STEPS = 0.05, 100
+STEP, STEPS, LEAST_GAIN = 0.05, 100, 0.001
 # The most that the site's best group, and its mean over groups, may pay.
 MAX_BEST_DROP, MAX_MEAN_DROP = 0.03, 0.02
 # A group's rate is drawn toward the mean as if by this many more examples, so that a tiny one does not lead.
@@ -31,7 +31,7 @@ def fit_offsets(logits: torch.Tensor, validation: Examples) -> np.ndarray:
         if now.max() < before.max() - MAX_BEST_DROP or now.mean() < before.mean() - MAX_MEAN_DROP:
             break
         trusted = (now * sizes[held] + before.mean() * PRIOR_EXAMPLES) / (sizes[held] + PRIOR_EXAMPLES)
-        if trusted.min() > highest:
+        if trusted.min() > highest + LEAST_GAIN:
             kept, highest = offsets.copy(), trusted.min()
         offsets[held[trusted.argmin()] // len(schema.strata)] += STEP
     return kept

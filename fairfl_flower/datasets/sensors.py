@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate, pad
 from fairfl_flower.config.clients import Sensor
 
 
-def sense(pixels: torch.Tensor, sensor: Sensor, generator: torch.Generator) -> torch.Tensor:
+def sense(pixels: torch.Tensor, sensor: Sensor, generator: torch.Generator | None = None) -> torch.Tensor:
     """A batch of images in [0, 1], as the sensor delivers it: optics, then noise, then compression."""
     if sensor.blur or sensor.resolution < 1 or sensor.brightness != 1:
         pixels = _optics(pixels, sensor)

@@ -32,8 +32,12 @@ def run_locally(folder: RunFolder) -> None:
 
 def import_for_forks(experiment: Experiment) -> None:
     """Once, instead of in every process. PyTorch's AdamW imports torch._dynamo on first use."""
-    compiler = ["torch._dynamo"] if experiment.training.optimizer == "adam" else []
-    for name in (SERVER_APP, CLIENT_APP, *compiler):
+    names = [SERVER_APP, CLIENT_APP]
+    if experiment.training.optimizer == "adam":
+        names += ["torch._dynamo"]
+    if experiment.privacy.epsilon is not None:
+        names += ["dp_accounting.rdp", "fairfl_flower.privacy.opacus_rules"]
+    for name in names:
         resolve_name(name)
 
 

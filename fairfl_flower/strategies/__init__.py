@@ -12,6 +12,7 @@ from fairfl_flower.strategies.base import Method
 BUILT_IN = {
     "fedavg": "fairfl_flower.strategies.fedavg:FedAvg",
     "mwr": "fairfl_flower.strategies.mwr:MWR",
+    "mwr-plus": "fairfl_flower.strategies.mwr_plus:MWRPlus",
     "afl": "fairfl_flower.strategies.afl:AFL",
     "bounded-group-loss": "fairfl_flower.strategies.bounded_group_loss:BoundedGroupLoss",
     "fairfed": "fairfl_flower.strategies.fairfed:FairFed",

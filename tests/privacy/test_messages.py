@@ -41,6 +41,9 @@ FIELDS = {
     "fit.update.extra.change.*": "training steps",
     "likelihoods.likelihoods": "group sizes",
     "group_sizes.sizes": "group sizes",
+    "profile.sizes": "group sizes",
+    "profile.signature": "sensor signature",
+    "imitations.sensors.noise_std": "signatures under added noise",
     **{f"context.{name}": PUBLIC for name in ("available", "cpu", "bandwidth")},
     **{f"evaluate.{name}": "test counts" for name in ("test.*", "loss", "num_examples")},
 }
@@ -136,6 +139,14 @@ def test_so_is_every_field_for_images(quick_run, sent):
     summary = quick_run(PRIVATE)
     assert not unexplained(sent, summary)
     assert {"describe.channels.mean", "fit.update.model.1.weight", "evaluate.test.n"} <= dict(sent).keys()
+
+
+def test_so_is_every_field_of_sensor_matching(quick_run, sent):
+    # So large an epsilon that these small sites' signatures stand out from its noise.
+    settings = {"privacy.epsilon": 100, "clients.devices": {"site-2": {"noise_std": 0.6}}}
+    summary = quick_run(PRIVATE | strategy("mwr-plus") | settings)
+    assert not unexplained(sent, summary)
+    assert {"profile.signature", "imitations.sensors.noise_std"} <= dict(sent).keys()
 
 
 class LeakySite(Local):

@@ -1,0 +1,168 @@
+"""MWR+: multiplicative weights that move between sites, and good sensors that imitate poor ones.
+
+1. Once, each site tells its groups' sizes and its sensor's signature. The server sorts sensors into kinds.
+2. Once, each site searches for the faults that make its own images look like each other kind's.
+3. The server keeps a weight for each (site, group) cell. They start so that all classes weigh the same.
+4. A site trains on its own images and on imitations, each with the weights of the cells that it stands for.
+5. The server averages the models by the weight that each site carried.
+6. weight *= (the cell's error / the typical error) ^ eta, within limits. A site's best group is held.
+7. A site whose best group still falls under its floor has its weights moved back toward the start.
+
+The site's half is in mwr_plus_site.py, steps 1 and 2 in matching.py, and the arithmetic in cells.py.
+"""
+
+from itertools import starmap
+
+import numpy as np
+from pydantic import Field
+
+from fairfl_flower.config.clients import Sensor
+from fairfl_flower.config.section import Section, Share
+from fairfl_flower.datasets.sensors import describe
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.strategies import cells, matching
+from fairfl_flower.strategies.averaging import weighted_mean
+from fairfl_flower.strategies.base import Method
+from fairfl_flower.strategies.floor import best_group_floor
+from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
+from fairfl_flower.strategies.round import Round
+from fairfl_flower.strategies.updates import Update
+from fairfl_flower.trees import Tree, Weights
+
+# The floor's, as MWR's are by default.
+WARM_UP, PULL_BACK = 1 / 3, 0.25
+
+
+class MWRPlus(Method):
+    class Settings(Section):
+        eta: float = Field(default=0.5, ge=0, le=4)
+        min_weight: Share = 0.3
+        max_weight: float = Field(default=20, ge=1)
+        matched_share: float = Field(default=0.7, ge=0, le=1)
+        hold_best: bool = True
+        max_best_drop: float = Field(default=0.03, ge=0, le=1)
+
+    local = MWRPlusSite
+
+    def setup(self) -> None:
+        self.row = {site: row for row, site in enumerate(self.federation.sites)}
+        # Site -> a [kind, faults] pair for each kind that it imitates.
+        self.imitations: dict[str, list] = {site: [] for site in self.row}
+        self.records: dict[str, Tree] = {site: {} for site in self.row}
+
+    def prepare(self, round: Round) -> None:
+        profiles = round.ask("profile")
+        told = np.zeros((len(self.row), len(self.federation.schema.groups)))
+        for site, profile in profiles.items():
+            told[self.row[site]] = profile["sizes"]
+        # One more example, spread as all are, stands in at a site that was absent or withheld everything.
+        guessed = told + (told.sum(axis=0) + 1) / (told.sum(axis=0) + 1).sum()
+        examples = np.array(list(self.federation.sizes.values()))
+        self.held, self.sizes = told > 0, guessed * (examples / guessed.sum(axis=1))[:, None]
+        self.initial = self.weights = self.limited(cells.balanced(told, len(self.federation.schema.classes)))
+        self.match(round, {site: each["signature"] for site, each in profiles.items()})
+
+    def match(self, round: Round, by_site: dict[str, np.ndarray | None]) -> None:
+        kinds, signatures = matching.sort_into_kinds(by_site)
+        # Sites without a signature make one more kind.
+        self.kinds = np.array([kinds.get(site, len(signatures)) for site in self.row])
+        if len(signatures) < 2 or not self.settings.matched_share:
+            return
+        others = {site: [kind for kind in range(len(signatures)) if kind != kinds[site]] for site in kinds}
+        answers = round.ask(
+            "imitations",
+            lambda site: {"signatures": [signatures[k] for k in others[site]]},
+            sites=list(kinds),
+        )
+        for site, answer in answers.items():
+            pairs = zip(others[site], answer["sensors"], strict=True)
+            self.imitations[site] = [[kind, faults] for kind, faults in pairs if faults]
+
+    def instruct(self, round: Round, site: str) -> Tree:
+        weights, shares, _ = self.views(site)
+        return {"weights": weights, "shares": shares, "sensors": [each for _, each in self.imitations[site]]}
+
+    def views(self, site: str) -> tuple[np.ndarray, np.ndarray, float]:
+        """For the site's own sensor and each imitation: group weights with a mean of 1, and a share.
+
+        Weight moves between sensors by those shares, and between sites by the last result, the site's mean
+        weight. So no site's steps grow or shrink with its weight.
+        """
+        row = self.row[site]
+        imitated = [self.weights[self.kinds == kind].mean(axis=0) for kind, _ in self.imitations[site]]
+        weights = np.array([self.weights[row], *imitated])
+        means = np.average(weights, axis=1, weights=self.sizes[row])
+        shares = means / means.sum()
+        if (matched := shares[1:].sum()) > (most := self.settings.matched_share):
+            shares = np.array([1 - most, *(shares[1:] * most / matched)])
+        return weights / means[:, None], shares, float(shares @ means)
+
+    def check(self, update: Update) -> None:
+        shape = (2, 1 + len(self.imitations[update.site]), self.weights.shape[1])
+        if (tally := update.extra["tally"]) is None:
+            return
+        if tally.shape != shape or not ((tally[1] >= 0) & (tally[1] <= tally[0])).all():
+            raise ValueError("its tally of training mistakes is impossible")
+
+    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+        carried = [update.examples * self.views(update.site)[2] for update in updates]
+        return weighted_mean([update.model for update in updates], carried)
+
+    def observe(self, round: Round, updates: list[Update]) -> None:
+        # In the first round the errors are those of a random model.
+        if round.number > 1:
+            errors = self.errors(round, updates)
+            self.weights = self.limited(cells.multiplied(self.weights, self.sizes, errors, self.settings.eta))
+            if self.settings.hold_best:
+                least = cells.holding_best(self.weights, self.initial, np.where(self.held, errors, np.nan))
+                self.weights = self.limited(self.weights, least)
+        if round.number - 1 >= WARM_UP * self.federation.experiment.training.rounds:
+            self.enforce_floors(round)
+        for site, row in self.row.items():
+            round.trace_groups("cell weight", np.where(self.held[row], self.weights[row], np.nan), site)
+
+    def errors(self, round: Round, updates: list[Update]) -> np.ndarray:
+        """From validation and from the mistakes made in training, which are many and cost nothing."""
+        validated, trained, imitated = np.zeros((3, 2, *self.weights.shape))
+        for site, counts in round.validation.items():
+            validated[:, self.row[site]] = counts.n, counts.n - counts.correct
+        for update in updates:
+            if (tally := update.extra["tally"]) is not None:
+                trained[:, self.row[update.site]] = tally[:, 0]
+                imitated[:, [self.first_of(kind) for kind, _ in self.imitations[update.site]]] += tally[:, 1:]
+        own = validated + trained
+        return cells.error_rates(
+            own, *(cells.pooled(each, self.kinds) for each in (own + imitated, validated))
+        )
+
+    def enforce_floors(self, round: Round) -> None:
+        for site, validation in round.validation.items():
+            if breach := best_group_floor(self.records[site], validation, 0, self.settings.max_best_drop):
+                row = self.row[site]
+                growth = np.log(self.weights[row] / self.initial[row])
+                self.weights[row] *= np.exp(PULL_BACK * (growth.mean() - growth))
+                btpr, floor = breach["btpr"], breach["floor"]
+                text = (
+                    f"its best group's TPR fell to {btpr:.1%}, under {floor:.1%}, so its weights were eased"
+                )
+                round.event(site, "floor", text)
+
+    def limited(self, weights: np.ndarray, least: float | np.ndarray = 0) -> np.ndarray:
+        least = np.maximum(least, self.settings.min_weight)
+        return cells.normalised(weights, self.sizes, least, self.settings.max_weight)
+
+    def first_of(self, kind: int) -> int:
+        return int(np.argmax(self.kinds == kind))
+
+    def outcome(self, test: dict[str, GroupCounts]) -> Tree:
+        def imitated(kind: int, faults: Tree) -> str:
+            return f"{self.federation.sites[self.first_of(kind)]}, by {describe(Sensor(**faults))}"
+
+        return {
+            "mean_weight": {
+                site: np.average(self.weights[row], weights=self.sizes[row]) for site, row in self.row.items()
+            },
+            "imitates": {
+                site: "; ".join(starmap(imitated, pairs)) or None for site, pairs in self.imitations.items()
+            },
+        }
