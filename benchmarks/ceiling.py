@@ -26,7 +26,7 @@ from fairfl_flower.models import build_model
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.strategies import cells
 
-# As MWR+'s defaults, but the pooled steps are five times as many, and no group is held.
+# Set for the worst cell alone: it may pay more of the clean sites' accuracy than MWR+, and no group is held.
 ETA, MIN_WEIGHT, MAX_WEIGHT, MATCHED_SHARE, UPDATES_PER_EPOCH = 0.25, 0.3, 20, 0.7, 5
 
 

@@ -36,9 +36,9 @@ WARM_UP, PULL_BACK = 1 / 3, 0.25
 class MWRPlus(Method):
     class Settings(Section):
         eta: float = Field(default=0.5, ge=0, le=4)
-        min_weight: Share = 0.3
+        min_weight: Share = 0.5
         max_weight: float = Field(default=20, ge=1)
-        matched_share: float = Field(default=0.7, ge=0, le=1)
+        matched_share: float = Field(default=0.4, ge=0, le=1)
         hold_best: bool = True
         max_best_drop: float = Field(default=0.03, ge=0, le=1)
 

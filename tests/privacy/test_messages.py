@@ -143,7 +143,7 @@ def test_so_is_every_field_for_images(quick_run, sent):
 
 def test_so_is_every_field_of_sensor_matching(quick_run, sent):
     # So large an epsilon that these small sites' signatures stand out from its noise.
-    settings = {"privacy.epsilon": 100, "clients.devices": {"site-2": {"noise_std": 0.6}}}
+    settings = {"privacy.epsilon": 100, "clients.devices": {"site-1": {"noise_std": 0.6}}}
     summary = quick_run(PRIVATE | strategy("mwr-plus") | settings)
     assert not unexplained(sent, summary)
     assert {"profile.signature", "imitations.sensors.noise_std"} <= dict(sent).keys()
