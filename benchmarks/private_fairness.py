@@ -1,9 +1,9 @@
 """The figures of docs/privacy.md: the fair methods against FedAvg, all under the same total epsilon.
 
-python benchmarks/private_fairness.py [--data FOLDER] [--methods fedavg,mwr] [--epsilons 8,2]
+python benchmarks/private_fairness.py [--data FOLDER] [--methods fedavg,mwr]
 
 It first tunes on the validation split with a seed of its own: FedAvg's recipe, which every method then
-uses, and each other method's step size. Each finished run is a row of the CSV file, and is not run again.
+uses, and each other method's own settings. Each finished run is a row of the CSV file, and is not run again.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import fairfl_flower as fairfl
 ROOT = Path(__file__).parents[1]
 FILES = (ROOT / "datasets/fashion-mnist.yaml", ROOT / "clients/two-noisy.yaml")
 COMMON = {"model.name": "mlp", "training.rounds": 15, "training.schedule": "cosine", "runtime.workers": 1}
-TUNING_SEED, SEEDS = 100, (0, 1, 2)
+TUNING_SEED, TUNING_EPSILON, SEEDS = 100, 8.0, (0, 1, 2)
 RECIPES = [
     {"training.batch_size": size, "training.lr": lr}
     for size, lrs in [(256, (0.05, 0.1, 0.2, 0.4)), (512, (0.1, 0.2, 0.4, 0.8))]
@@ -29,9 +29,11 @@ CANDIDATES = {
     "mwr": [
         {"strategy.eta": eta, "strategy.max_weight": cap} for eta in (0.003, 0.01, 0.03) for cap in (1.5, 3)
     ],
+    "mwr-plus": [{"strategy.max_weight": cap} for cap in (2, 4)],
     "fedminmax": [{"strategy.eta": eta} for eta in (0.005, 0.015, 0.05)],
     "afl": [{"strategy.gamma": gamma} for gamma in (0.03, 0.1, 0.3)],
 }
+METHODS = {8.0: list(CANDIDATES), 2.0: ["fedavg", "mwr", "mwr-plus"]}
 # In tuning, a point of accuracy is worth so many of the worst site's WTPR.
 EXCHANGE_RATE = 3
 
@@ -68,20 +70,23 @@ def result(arguments, epsilon, method, seed, chosen):
 
 
 def tuned(arguments, epsilon, method):
-    recipe = {} if method == "fedavg" else tuned(arguments, epsilon, "fedavg")
+    """FedAvg's recipe at this epsilon, and the method's own settings as tuned at TUNING_EPSILON."""
 
-    def score(candidate):
-        row = result(arguments, epsilon, method, TUNING_SEED, candidate)
-        return row["worst_site_wtpr"] + EXCHANGE_RATE * row["accuracy"]
+    def best(epsilon, method, recipe):
+        def score(candidate):
+            row = result(arguments, epsilon, method, TUNING_SEED, recipe | candidate)
+            return row["worst_site_wtpr"] + EXCHANGE_RATE * row["accuracy"]
 
-    return max((recipe | each for each in CANDIDATES[method]), key=score)
+        return max(CANDIDATES[method], key=score)
+
+    own = {} if method == "fedavg" else best(TUNING_EPSILON, method, best(TUNING_EPSILON, "fedavg", {}))
+    return best(epsilon, "fedavg", {}) | own
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="the folder of Fashion-MNIST's four files")
     parser.add_argument("--methods", default=",".join(CANDIDATES))
-    parser.add_argument("--epsilons", default="8,2")
     parser.add_argument("--csv", type=Path, default=Path(__file__).with_suffix(".csv"))
     arguments = parser.parse_args()
     print(
@@ -89,8 +94,8 @@ def main():
         + "| --- " * 8
         + "|"
     )
-    for epsilon in map(float, arguments.epsilons.split(",")):
-        for method in arguments.methods.split(","):
+    for epsilon, methods in METHODS.items():
+        for method in (each for each in methods if each in arguments.methods.split(",")):
             chosen = tuned(arguments, epsilon, method)
             rows = pd.DataFrame(result(arguments, epsilon, method, seed, chosen) for seed in SEEDS)
             means = [
