@@ -10,6 +10,7 @@ from fairfl_flower.datasets.layout import SPLITS, TEST, TRAIN, VALIDATION
 from fairfl_flower.datasets.names import places
 from fairfl_flower.datasets.splits import SiteData
 from fairfl_flower.privacy.noise import uniform_from
+from fairfl_flower.randomness import keyed_seed
 
 
 def drawn_apart(data: SiteData, settings: DatasetSettings, secret: str) -> SiteData:
@@ -31,4 +32,6 @@ def drawn_apart(data: SiteData, settings: DatasetSettings, secret: str) -> SiteD
         rare = source.labels[rows] == places([name], source.classes)[0]
         split[(split == TRAIN) & rare & (kept >= share)] = -1
     drawn = {name: rows[split == code] for code, name in enumerate(SPLITS)}
-    return replace(data, rows=drawn | ({"test": data.rows["test"]} if data.shares_test_set else {}))
+    shared = {"test": data.rows["test"]} if data.shares_test_set else {}
+    # A simulated sensor's noise goes by place in the split, so it must be secret too.
+    return replace(data, rows=drawn | shared, seed=keyed_seed(0, secret))

@@ -203,6 +203,7 @@ def test_splits_follow_the_secret_and_not_the_labels_and_keep_a_patient_whole(tm
     assert [len(each) / 3000 for each in rows.values()] == pytest.approx([0.72, 0.08, 0.2], abs=0.04)
     assert all((pd.Series(each // 3).value_counts() == 3).all() for each in rows.values())
     assert not np.array_equal(drawn_apart(data, settings, "two").rows["test"], rows["test"])
+    assert len({data.seed, *(drawn_apart(data, settings, secret).seed for secret in ("one", "two"))}) == 3
     relabelled, _ = site_of(frame.assign(outcome=frame.outcome[::-1].to_numpy()), tmp_path, patient="person")
     np.testing.assert_array_equal(drawn_apart(relabelled, settings, "one").rows["test"], rows["test"])
 
