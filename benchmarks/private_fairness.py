@@ -29,7 +29,10 @@ CANDIDATES = {
     "mwr": [
         {"strategy.eta": eta, "strategy.max_weight": cap} for eta in (0.003, 0.01, 0.03) for cap in (1.5, 3)
     ],
-    "mwr-plus": [{"strategy.max_weight": cap} for cap in (2, 3, 4)],
+    "mwr-plus": [
+        {"strategy.matched_share": 0.7, "strategy.min_weight": 0.3, "strategy.max_weight": cap}
+        for cap in (2, 3, 4)
+    ],
     "fedminmax": [{"strategy.eta": eta} for eta in (0.005, 0.015, 0.05)],
     "afl": [{"strategy.gamma": gamma} for gamma in (0.03, 0.1, 0.3)],
 }
