@@ -132,7 +132,7 @@ def agreed_features(columns: Mapping[str, Sequence[Column]]) -> tuple[Feature, .
             problems.append(
                 f"No column can be a feature: at some site, {MIN_ROWS_TOLD} training rows must hold a number "
                 "in it, or the same category. Add rows, or use fewer sites. privacy.min_count raises that "
-                "number, and privacy.epsilon raises it to a hundred or more."
+                "number, and privacy.epsilon raises it to tens or hundreds."
             )
     return tuple(features)
 
