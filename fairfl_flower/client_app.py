@@ -7,14 +7,14 @@ from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fairfl_flower.clients.adapter import call_client
-from fairfl_flower.clients.protocol import Briefing
+from fairfl_flower.clients.protocol import DESCRIBE, Briefing
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
 from fairfl_flower.deploy.site_data import load_data
-from fairfl_flower.deploy.terms import on_own_terms
+from fairfl_flower.deploy.terms import on_own_terms, record_request
 from fairfl_flower.security.simulated_keys import hosted_sites
 from fairfl_flower.security.site_mod import RECIPIENT, Credentials, SealingMod
 from fairfl_flower.strategies import method_and_settings
@@ -38,6 +38,8 @@ def answer(request: Message, context: Context) -> Message:
     site, briefing = str(records[RECIPIENT]["site"]), Briefing.from_record(records["briefing"])
     state = SiteState(sites_of(context)[site].folder / briefing.experiment_id)
     if bundle := bundle_of(context):
+        if request.metadata.message_type == DESCRIBE:
+            record_request(briefing.experiment, state.folder)
         bundle.offer_modules()
         experiment = on_own_terms(briefing.experiment, bundle.terms)
         data = load_data(experiment, bundle.terms, state.folder)

@@ -18,23 +18,23 @@ threads: 1
 # They must be installed, or lie in this folder.
 imports: []
 
-# privacy:
-#   epsilon: 8      # a budget for all runs together; the site then joins only differentially private runs
-#   delta: 1.0e-5
-#   min_count: 10   # a group with fewer examples is left out of what the site reports
+#privacy:
+#  epsilon: 8      # a budget for all runs together; the site then joins only differentially private runs
+#  delta: 1.0e-5
+#  min_count: 10   # a group with fewer examples is left out of what the site reports
 
 # Holds the site's progress and the privacy that it has spent. Keep it, and back it up.
 state: state
 """
 _OWN_DATA = """\
 # The data, described as in an experiment file. Remove the marks and fill it in.
-# dataset:
-#   name: csv            # or image-folder, wfdb, a named data set, or my.module:loader
-#   path: /data/stays.csv
-#   label: died
-#   groups: [sex, {age: [40, 65]}]  # the only columns, and bins, by which results may be split
-#   patient: patient_id
-#   drop: [name]         # columns that no model sees
+#dataset:
+#  name: csv            # or image-folder, wfdb, a named data set, or my.module:loader
+#  path: /data/stays.csv
+#  label: died
+#  groups: [sex, {age: [40, 65]}]  # the only columns, and bins, by which results may be split
+#  patient: patient_id
+#  drop: [name]         # columns that no model sees
 """
 _SIMULATED_DATA = """\
 # The site acts out its part of a simulation: it takes its share of this data set, and the sensor and

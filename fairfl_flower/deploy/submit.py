@@ -67,9 +67,9 @@ def run_deployed(folder: RunFolder) -> None:
             raise
         reason = "" if folder.completed else _reason_for_failure(folder, control, run)
     except ServerDown:
-        reason = "The server went down. Start it again."
+        reason = "The server went down."
     if not folder.completed:
-        raise RunFailed(f"{reason}\nTo continue: fairfl resume {folder.path}")
+        raise RunFailed(f"{reason}\nOnce that is mended: fairfl resume {folder.path}")
 
 
 def _reason_for_failure(folder: RunFolder, control: Control, run: int) -> str:

@@ -38,7 +38,7 @@ from fairfl_flower.security.site_mod import CRASHED
 PRELOADED = [
     *(f"fairfl_flower.{module}" for module in ("cli", "client_app", "deploy.client")),
     # Adam and differential privacy import these on first use, which takes seconds.
-    *("torch._dynamo", "dp_accounting.rdp", "opacus.grad_sample"),
+    *("torch._dynamo", "dp_accounting.rdp", "fairfl_flower.privacy.opacus_rules"),
 ]
 
 logger = logging.getLogger(__name__)
@@ -95,10 +95,7 @@ def _work_and_send(sending: Connection, work: Callable[..., Any], arguments: tup
 def answer_message(supernode: HostPort) -> None:
     """Call it only once the SuperNode has the whole message. It would wait an hour for a lost part."""
     with closing(RuntimeHttpClient(f"http://{supernode}", verify=False)) as client:
-        token = client.AcquireTask(AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])).token
-    if not token:
-        raise LookupError("it is not for a ClientApp, or another process took it")
-    interceptors = [RuntimeTokenHttpInterceptor(token)]
+        interceptors = [RuntimeTokenHttpInterceptor(claim_newest_task(client))]
     with closing(RuntimeHttpClient(f"http://{supernode}", verify=False, interceptors=interceptors)) as client:
         heartbeat = HeartbeatSender(lambda: _beat(client))
         heartbeat.start()
@@ -108,6 +105,14 @@ def answer_message(supernode: HostPort) -> None:
             push_task_output(client, context, SubStatus.COMPLETED, "")
         finally:
             heartbeat.stop()
+
+
+def claim_newest_task(client: RuntimeHttpClient) -> str:
+    """Its token. An older task is that of a message whose run ended before all of it had come."""
+    request = AcquireTaskRequest(supported_task_types=[TaskType.CLIENT_APP])
+    if not (tokens := list(iter(lambda: client.AcquireTask(request).token, ""))):
+        raise LookupError("it is not for a ClientApp, or another process took it")
+    return tokens[-1]
 
 
 def _beat(client: RuntimeHttpClient) -> bool:
@@ -131,7 +136,7 @@ def _reply_to(request: Message, context: Context) -> Message:
     except Died as death:
         logger.error("%s: %s, perhaps for lack of memory.", name, death)
         return Message(Error(CRASHED), reply_to=request)
-    logger.info("%s: answered in %.1f s.", name, time.monotonic() - started)
+    logger.info("%s: replied after %.1f s.", name, time.monotonic() - started)
     return reply
 
 

@@ -1,6 +1,8 @@
 """An experiment, as a deployed site is willing to run it."""
 
+import logging
 from collections.abc import Iterator
+from pathlib import Path
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.clients import Sensor
@@ -8,11 +10,14 @@ from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.deploy.bundle import SiteFile
 from fairfl_flower.security.disclosure import Declined
+from fairfl_flower.storage import write_atomically
 
 # They choose files, so only the site gives them.
 LOCATIONS = ("path", "table", "file")
 # The site's own names for these columns, where it gives them, replace the experiment's.
 OWN_COLUMNS = ("patient", "split", "site")
+
+logger = logging.getLogger(__name__)
 
 
 def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
@@ -31,6 +36,15 @@ def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
     )
     runtime = asked.runtime.model_copy(update={"device": site.device, "threads": site.threads})
     return asked.model_copy(update={"dataset": dataset, "runtime": runtime})
+
+
+def record_request(asked: Experiment, experiment_state: Path) -> None:
+    """So that the site's operator can see what it was asked to do, whether or not it agrees."""
+    file = experiment_state / "experiment.json"
+    write_atomically(file, asked.model_dump_json(indent=1))
+    logger.info(
+        "Asked to train %r with %r. The settings are in %s.", asked.model.name, asked.strategy.name, file
+    )
 
 
 def _displaced(asked: DatasetSettings, own: DatasetSettings) -> list[str]:

@@ -3,18 +3,23 @@
 import shutil
 import threading
 import time
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from flwr.app import Message, RecordDict
+from flwr.common.constant import ErrorCode
+from flwr.proto.node_pb2 import NodeInfo
 
 from fairfl_flower import RunFailed, UserError
-from fairfl_flower.deploy import bundle
-from fairfl_flower.deploy.fleet_grid import SeparatePulls
+from fairfl_flower.deploy import bundle, fleet_grid
+from fairfl_flower.deploy.fleet_grid import PatientGrid
 from fairfl_flower.deploy.provision import provision
 from fairfl_flower.runtime.local_grid import LocalGrid
 from fairfl_flower.security.cipher import new_key
 from fairfl_flower.strategies import BUILT_IN, find_method
+from tests.deploy.fleet import wait_until
 from tests.deploy.in_process import InProcess
 from tests.methods.runs import NETWORK_METHODS, strategy
 from tests.support import QUICK, assert_same_weights
@@ -168,11 +173,31 @@ def test_a_stalled_upload_holds_up_no_other_reply():
                 released.wait()
             return [reply]
 
-    grid, deadline = SeparatePulls(Stalling()), time.monotonic() + 60
+    grid, deadline = PatientGrid(Stalling()), time.monotonic() + 60
     while not (replies := grid.pull_messages(["stalled", "prompt"])):
         assert time.monotonic() < deadline
     released.set()
     assert replies == [reply]
+
+
+def test_a_request_that_a_restarted_node_has_lost_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr(fleet_grid, "ROSTER_SECONDS", 0)
+    monkeypatch.setattr(fleet_grid, "ASK_SECONDS", 0.01)
+    LocalGrid("", 1)
+    online_since = dict.fromkeys((5, 6), datetime.now(UTC))
+    silent = SimpleNamespace(
+        get_nodes=lambda: [
+            NodeInfo(node_id=n, last_activated_at=t.isoformat()) for n, t in online_since.items()
+        ],
+        push_messages=lambda messages: [f"to-{each.metadata.dst_node_id}" for each in messages],
+        pull_messages=lambda message_ids: [],
+    )
+    grid = PatientGrid(silent)
+    sent = grid.push_messages([Message(RecordDict(), node, "train") for node in online_since])
+    assert not any(grid.get_node_ids() and grid.pull_messages(sent) for _ in range(4))
+    online_since[6] = datetime.now(UTC)
+    (reply,) = wait_until(lambda: grid.get_node_ids() and grid.pull_messages(sent))
+    assert (reply.metadata.src_node_id, reply.error.code) == (6, ErrorCode.NODE_UNAVAILABLE)
 
 
 @pytest.mark.parametrize(

@@ -38,9 +38,9 @@ def north(folder):
     table = clinic(50).rename(columns={"outcome": "died"}).assign(patient_id=range(50), name="anyone")
     saved(table, bundle / "stays.csv")
     lines = (bundle / "site.yaml").read_text().replace("/data/stays.csv", "stays.csv").splitlines()
-    examples = ("# dataset:", "# privacy:", "#   ")
+    examples = ("#dataset:", "#privacy:", "#  ")
     (bundle / "site.yaml").write_text(
-        "\n".join(line[2:] if line.startswith(examples) else line for line in lines)
+        "\n".join(line[1:] if line.startswith(examples) else line for line in lines)
     )
     return bundle
 

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 import fairfl_flower
+from fairfl_flower.deploy import certificates
 from fairfl_flower.deploy.addresses import free_loopback_address
-from fairfl_flower.deploy.certificates import new_node_keys
 from fairfl_flower.deploy.provision import provision
 from fairfl_flower.runtime import flower_app
 from tests.deploy.fleet import PATIENCE, Fleet, edit_site_file, have_ended, wait_until
@@ -37,7 +37,7 @@ def test_a_federation_from_its_first_run_to_a_revoked_site(tmp_path, monkeypatch
     with Fleet(folder) as fleet:
         federation = start_federation(fleet)
         sites_reach_only_the_fleet_routes(federation)
-        an_unregistered_key_is_refused(fleet, federation)
+        an_unregistered_key_and_a_false_server_are_refused(fleet, federation)
         a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatch)
         the_superlink_has_stored_nothing_in_clear(federation)
         a_revoked_site_is_shut_out_until_it_has_new_keys(federation)
@@ -102,12 +102,14 @@ def sites_reach_only_the_fleet_routes(federation):
     assert listening == {"127.0.0.1"}
 
 
-def an_unregistered_key_is_refused(fleet, federation):
+def an_unregistered_key_and_a_false_server_are_refused(fleet, federation):
     stranger = fleet.folder / "stranger"
     shutil.copytree(federation.path / "bundles" / "north", stranger, ignore=shutil.ignore_patterns("state"))
-    (stranger / "node.key").write_bytes(new_node_keys()[0])
+    (stranger / "node.key").write_bytes(certificates.new_node_keys()[0])
     client = fleet.fairfl("client", stranger)
     client.await_line("refuses this site's node key")
+    (stranger / "ca.crt").write_bytes(certificates.authority_certificate(certificates.new_private_key()))
+    client.await_line("does not vouch for the certificate")
     assert "Connected" not in client.output
     client.kill_all()
 
@@ -119,7 +121,7 @@ def a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatc
     federation.server.descendant("flwr-serverapp").kill()
     assert submit.status() == 1
     assert "Connected: 2 of 2 sites (north, south)" in submit.output
-    assert f"ServerApp was killed.\nTo continue: fairfl resume {run}" in submit.output
+    assert f"ServerApp was killed.\nOnce that is mended: fairfl resume {run}" in submit.output
 
     def kill_the_superlink(finished, planned):
         if finished == 2:

@@ -139,6 +139,8 @@ def test_an_import_runs_only_where_the_site_allows_it(federation):
     assert list(summary["sites"]) == ["north"]
     assert "'own_network:build' is not among the imports" in summary["notes"][-1]
     assert 7 in own_network.threads
+    (asked,) = (federation.bundle("south") / "state").glob("*/experiment.json")
+    assert json.loads(asked.read_text())["model"]["name"] == "own_network:build"
 
 
 def test_data_that_changes_during_a_run_is_declined(federation):
