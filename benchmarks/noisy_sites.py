@@ -16,6 +16,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 import fairfl_flower as fairfl
+from fairfl_flower.metrics.fairness import SMALL_GROUP
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDERS = {"mnist": "MNIST", "digits": ".", "mimic-challenge-2012": "challenge-2012"}
@@ -111,6 +112,13 @@ def finished(file, settings, out):
         return None
 
 
+def pooled(summary):
+    """Over all sites and the groups large enough to judge: a single ICU tests on a handful of deaths."""
+    results = summary["overall"] or summary["sites"]["site-0"]
+    rates = [cell["tpr"] for cell in results["groups"].values() if cell["n"] >= SMALL_GROUP]
+    return results | {"wtpr": min(rates), "btpr": max(rates)}
+
+
 def markdown(rows):
     """Means over the seeds. The last two columns are the worst of any site, against FedAvg's at that site."""
     by_site = rows.groupby(["scenario", "method", "site"], sort=False)[["accuracy", "btpr"]].mean()
@@ -138,9 +146,8 @@ def main():
         if summary is None:
             busy = True
             continue
-        # A single ICU has too few deaths to judge, so the tables' sites are pooled.
-        pooled = options.table == "tabular" and summary["overall"]
-        for site, results in ({"all": pooled} if pooled else summary["sites"]).items():
+        sites = {"all": pooled(summary)} if options.table == "tabular" else summary["sites"]
+        for site, results in sites.items():
             rates = {key: round(100 * results[key], 3) for key in ("accuracy", "wtpr", "btpr")}
             rows.append({"scenario": scenario, "method": name, "seed": seed, "site": site, **rates})
         print(scenario, name, seed, file=sys.stderr, flush=True)
