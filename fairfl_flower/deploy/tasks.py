@@ -7,9 +7,6 @@ bundle is never unpacked. That takes Flower's private names.
 
 import logging
 import multiprocessing
-import os
-import signal
-import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -33,6 +30,7 @@ from fairfl_flower.deploy.addresses import HostPort
 from fairfl_flower.deploy.logs import log_to_stderr
 from fairfl_flower.errors import UserError
 from fairfl_flower.runtime.flower_app import CLIENT_APP
+from fairfl_flower.runtime.workers import follow_parent
 from fairfl_flower.security.site_mod import CRASHED
 
 PRELOADED = [
@@ -78,13 +76,7 @@ def in_fork(work: Callable[..., Any], *arguments: Any, timeout: float | None = N
 
 
 def _work_and_send(sending: Connection, work: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    follow_parent()
     log_to_stderr()
     try:
         sending.send(work(*arguments))

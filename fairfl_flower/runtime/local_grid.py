@@ -5,10 +5,7 @@ Beside deploy/control.py and deploy/tasks.py, this is the one module that uses F
 
 import copy
 import multiprocessing
-import os
 import secrets
-import signal
-import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from contextlib import contextmanager
@@ -20,6 +17,7 @@ from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
 from fairfl_flower.errors import RunFailed
+from fairfl_flower.runtime.workers import follow_parent
 
 SERVER_NODE = 1
 FIRST_NODE = 2
@@ -102,7 +100,7 @@ def local_grid(client_app: str, nodes: int, workers: int, *, fork: bool) -> Iter
         yield LocalGrid(client_app, nodes)
         return
     pool = ProcessPoolExecutor(
-        workers, multiprocessing.get_context("fork" if fork else "spawn"), _start_worker
+        workers, multiprocessing.get_context("fork" if fork else "spawn"), follow_parent
     )
     try:
         yield LocalGrid(client_app, nodes, pool)
@@ -115,16 +113,6 @@ def local_grid(client_app: str, nodes: int, workers: int, *, fork: bool) -> Iter
 
 def _deliver(client_app: str, message: Message, context: Context) -> Message:
     return resolve_name(client_app)(message, context)
-
-
-def _start_worker() -> None:
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 @contextmanager
