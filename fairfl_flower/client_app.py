@@ -36,8 +36,10 @@ app = ClientApp(mods=[SealingMod(sites_of)])
 def answer(request: Message, context: Context) -> Message:
     records = request.content.config_records
     site, briefing = str(records[RECIPIENT]["site"]), Briefing.from_record(records["briefing"])
-    state = SiteState(sites_of(context)[site].folder / briefing.experiment_id)
-    if bundle := bundle_of(context):
+    bundle = bundle_of(context)
+    folder = bundle.state if bundle else hosted_sites(context)[site].folder
+    state = SiteState(folder / briefing.experiment_id)
+    if bundle:
         if request.metadata.message_type == DESCRIBE:
             record_request(briefing.experiment, state.folder)
         bundle.offer_modules()

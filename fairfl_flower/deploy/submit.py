@@ -13,6 +13,7 @@ from fairfl_flower.deploy.deployed_run import Deployment, progress_of
 from fairfl_flower.deploy.server_folder import ServerFolder
 from fairfl_flower.errors import RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
+from fairfl_flower.report.findings import ABSENCES
 from fairfl_flower.runtime.flower_app import app_files
 from fairfl_flower.runtime.preflight import require_privacy_cover
 from fairfl_flower.runtime.progress import announce
@@ -130,7 +131,7 @@ class Follower:
             if journal["round"] > finished:
                 break
             for event in journal["events"]:
-                if event["kind"] in ("missing", "failed", "rejected"):
+                if event["kind"] in ABSENCES:
                     logger.warning(
                         "Round %d, %s: %s.", event["round"], event["site"], event["text"].rstrip(".")
                     )

@@ -32,5 +32,12 @@ def best_group_floor(memory: Tree, validation: GroupCounts, eta: float, max_drop
     return None
 
 
+def breach_text(breach: Tree) -> str:
+    return (
+        f"its best group's TPR was {breach['btpr']:.1%}, under its floor of {breach['floor']:.1%}, "
+        "so its group weights were eased"
+    )
+
+
 def _paper_margin(counts: GroupCounts, eta: float) -> float:
     return eta * float(np.ptp(counts.tpr[counts.held]))

@@ -26,7 +26,7 @@ from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
 from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.floor import best_group_floor, paper_threshold
+from fairfl_flower.strategies.floor import best_group_floor, breach_text, paper_threshold
 from fairfl_flower.strategies.round import Round
 from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
@@ -149,10 +149,7 @@ class MWR(Method):
             weights = update.extra["weights"]
             round.trace_groups("group weight", np.where(weights > 0, weights, np.nan), update.site)
             if breach := update.extra["breach"]:
-                text = (
-                    f"its best group's TPR was {breach['btpr']:.1%}, under its floor of {breach['floor']:.1%}"
-                )
-                round.event(update.site, "floor", f"{text}, so its group weights were eased")
+                round.event(update.site, "floor", breach_text(breach))
 
     def outcome(self, test: dict[str, GroupCounts]) -> Tree:
         return {

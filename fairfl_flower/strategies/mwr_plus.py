@@ -23,7 +23,7 @@ from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies import cells, matching
 from fairfl_flower.strategies.averaging import weighted_mean
 from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.floor import best_group_floor
+from fairfl_flower.strategies.floor import best_group_floor, breach_text
 from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
 from fairfl_flower.strategies.round import Round
 from fairfl_flower.strategies.updates import Update
@@ -141,11 +141,7 @@ class MWRPlus(Method):
                 row = self.row[site]
                 growth = np.log(self.weights[row] / self.initial[row])
                 self.weights[row] *= np.exp(PULL_BACK * (growth.mean() - growth))
-                btpr, floor = breach["btpr"], breach["floor"]
-                text = (
-                    f"its best group's TPR fell to {btpr:.1%}, under {floor:.1%}, so its weights were eased"
-                )
-                round.event(site, "floor", text)
+                round.event(site, "floor", breach_text(breach))
 
     def limited(self, weights: np.ndarray, least: float | np.ndarray = 0) -> np.ndarray:
         least = np.maximum(least, self.settings.min_weight)
