@@ -158,7 +158,5 @@ class MWRPlus(Method):
             "mean_weight": {
                 site: np.average(self.weights[row], weights=self.sizes[row]) for site, row in self.row.items()
             },
-            "imitates": {
-                site: "; ".join(starmap(imitated, pairs)) or None for site, pairs in self.imitations.items()
-            },
+            "imitates": {site: list(starmap(imitated, pairs)) for site, pairs in self.imitations.items()},
         }

@@ -231,9 +231,9 @@ def test_without_weights_or_matching_it_is_fedavg(quick_run):
 def test_clean_sites_find_the_noise_and_weight_moves_to_the_noisy_one(quick_run, more):
     noisy = {"clients.devices": {"site-2": {"noise_std": 0.6}}, "training.rounds": 8}
     outcome = quick_run(PLUS | noisy | more)["outcome"]
-    found = re.fullmatch(r"site-2, by noise_std ([\d.]+)", outcome["imitates"]["site-0"])
+    found = re.fullmatch(r"site-2, by noise_std ([\d.]+)", *outcome["imitates"]["site-0"])
     assert float(found[1]) == pytest.approx(0.6, abs=0.06)
-    assert outcome["imitates"]["site-2"] is None
+    assert outcome["imitates"]["site-2"] == []
     assert outcome["mean_weight"]["site-2"] > 1.2 * outcome["mean_weight"]["site-0"]
 
 
@@ -245,7 +245,7 @@ def test_it_matches_noise_that_is_in_the_files_and_in_no_setting(quick_run, tmp_
             Image.fromarray(image).save(folder / f"{k}.png")
     dataset = {"name": "image-folder", "path": tmp_path / "images", "sites": {"good": "good", "poor": "poor"}}
     imitates = quick_run(PLUS | {"dataset": dataset, "model.name": "mlp"})["outcome"]["imitates"]
-    assert float(imitates["good"].removeprefix("poor, by noise_std ")) == pytest.approx(0.3, abs=0.03)
+    assert float(imitates["good"][0].removeprefix("poor, by noise_std ")) == pytest.approx(0.3, abs=0.03)
 
 
 def test_on_a_table_the_weights_work_alone(quick_run, tmp_path):
@@ -256,7 +256,7 @@ def test_on_a_table_the_weights_work_alone(quick_run, tmp_path):
         "groups": "sex",
     }
     summary = quick_run(PLUS | {"dataset": dataset, "training.rounds": 3})
-    assert set(summary["outcome"]["imitates"].values()) == {None}
+    assert list(summary["outcome"]["imitates"].values()) == [[]] * len(summary["sites"])
     weights = pd.read_csv(summary["folder"] / "traces.csv").groupby("round").value.nunique()
     assert weights[1] == 2 < weights[3]
 
