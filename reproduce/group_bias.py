@@ -1,0 +1,138 @@
+"""The experiments of "Mitigating Group Bias in Federated Learning for Heterogeneous Devices"."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+
+import pandas as pd
+from scipy.stats import spearmanr
+from torch.nn.functional import cross_entropy
+
+from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.inference.trained import TrainedModel
+from reproduce.runs import Run, Store, last_two, method, site_rows
+
+SEEDS = (0, 1, 2)
+# Method -> the key that is tuned, and the values tried.
+GRIDS = {
+    "afl": ("gamma", (0.01, 0.1, 1)),
+    "fedntd": ("beta", (0.3, 1, 3)),
+    "term": ("t", (0.1, 1, 5)),
+    "gifair": ("strength", (0.2, 0.5, 0.9)),
+    "scaffold": ("server_lr", (0.5, 1, 1.5)),
+    "mwr": ("eta", (0.001, 0.003, 0.009)),
+}
+# With the winners of results/tuning.csv.
+METHODS = {
+    "fedavg": {},
+    "afl": {"gamma": 0.01},
+    "fedntd": {"beta": 1},
+    "term": {"t": 0.1},
+    "gifair": {"strength": 0.9},
+    "scaffold": {"server_lr": 1.5},
+    "mwr": {"eta": 0.009},
+    "mwr-plus": {},
+}
+# Tables 3 and 4. Their second columns repeat Tables 1 and 2, which shows the eta that those used.
+ETAS = {"fashion-mnist": (0.003, 0.009), "mnist": (0.002, 0.001)}
+# Data set -> the noise of Tables 1 and 2.
+NOISE = {"fashion-mnist": (0.3, 0.4), "mnist": (0.8, 1.1), "digits": (0.3, 1.0), "cifar10": (0.03, 0.11)}
+RISING_NOISE = (0, 0.03, 0.07, 0.11, 0.3, 0.4, 0.8, 1.0)
+EPSILONS = (0, 0.4, 0.8, None)
+LENET = {"model.name": "lenet5", "training.rounds": 12}
+
+
+def scenario(dataset: str, noise: float, name: str, seed: int = 0) -> Run:
+    parameters = {"eta": ETAS[dataset][1]} if name == "mwr" and dataset in ETAS else METHODS[name]
+    run = Run(dataset, {"seed": seed} | method(name, **parameters))
+    if dataset == "fashion-mnist":
+        # The paper names no network for it, and this one takes a fifth of LeNet-5's time.
+        run |= {"model.name": "mlp"}
+    if dataset != "digits":
+        return run | last_two(noise_std=noise)
+    noisy = {site: {"noise_std": noise} for site in ("mnist", "mnist-m")}
+    return run | LENET | {"dataset.name": "reproduce.loaders:equal_digits", "clients.devices": noisy}
+
+
+def tuning(store: Store) -> pd.DataFrame:
+    """Three values for each method, judged on validation alone and with a seed that no table uses."""
+    base = scenario("fashion-mnist", 0.3, "fedavg", seed=100) | {"dataset.validation_share": 0.3}
+    tried = [(name, key, value) for name, (key, values) in GRIDS.items() for value in values]
+    summaries = store.summaries(base | method(name, **{key: value}) for name, key, value in tried)
+    histories = (pd.read_csv(summary["folder"] / "history.csv") for summary in summaries)
+    scores = [100 * each[each["round"] == each["round"].max()].wtpr.mean() for each in histories]
+    return pd.DataFrame(tried, columns=["method", "key", "value"]).assign(validation_wtpr=scores)
+
+
+def main_table(store: Store, number: int) -> pd.DataFrame:
+    runs = {
+        (dataset, NOISE[dataset][number - 1], name, seed): {}
+        for seed, dataset, name in product(SEEDS, ("fashion-mnist", "mnist", "digits"), METHODS)
+    }
+    if number == 2:
+        runs |= {("cifar10", NOISE["cifar10"][1], name, 0): {"training.rounds": 4} for name in METHODS}
+    return _by_method(store, runs)
+
+
+def cifar10_in_full(store: Store) -> pd.DataFrame:
+    """The paper's 40 rounds of ResNet-18 at both tables' noise, for a GPU."""
+    keys = product(["cifar10"], NOISE["cifar10"], METHODS, SEEDS)
+    return _by_method(store, {key: {"model.name": "resnet18"} for key in keys})
+
+
+def _by_method(store: Store, changes: Mapping[tuple, Mapping]) -> pd.DataFrame:
+    runs = {key: scenario(*key) | more for key, more in changes.items()}
+    return site_rows(store, runs, ["dataset", "noise", "method", "seed"])
+
+
+def _grey_settings() -> Iterator[tuple[str, float]]:
+    return ((dataset, noise) for dataset in ETAS for noise in NOISE[dataset])
+
+
+def eta(store: Store) -> pd.DataFrame:
+    runs = {
+        (dataset, noise, each): scenario(dataset, noise, "mwr") | method("mwr", eta=each)
+        for dataset, noise in _grey_settings()
+        for each in ETAS[dataset]
+    }
+    return site_rows(store, runs, ["dataset", "noise", "eta"])
+
+
+def likelihood_epsilon(store: Store) -> pd.DataFrame:
+    runs = {
+        (dataset, noise, float("inf") if each is None else each): scenario(dataset, noise, "mwr")
+        | {"model.name": "mlp", "privacy.likelihood_epsilon": each}
+        for (dataset, noise), each in product(_grey_settings(), EPSILONS)
+    }
+    return site_rows(store, runs, ["dataset", "noise", "epsilon"])
+
+
+def _rising_noise(dataset: str) -> dict[tuple, Run]:
+    return {(dataset, noise): scenario(dataset, noise, "fedavg") | LENET for noise in RISING_NOISE}
+
+
+def gap_against_noise(store: Store) -> pd.DataFrame:
+    return site_rows(store, _rising_noise("cifar10") | _rising_noise("digits"), ["dataset", "noise"])
+
+
+def gradient_correlation(store: Store) -> pd.DataFrame:
+    """Between a clean site and another, and between it and a noisy one, at the end of Figure 2's runs."""
+    runs, rows = _rising_noise("cifar10"), []
+    for (_, noise), summary in zip(runs, store.summaries(runs.values()), strict=True):
+        first, clean, noisy = last_layer_gradients(summary["folder"], ["site-0", "site-1", "site-4"])
+        rows.append([noise, spearmanr(first, clean).statistic, spearmanr(first, noisy).statistic])
+    return pd.DataFrame(rows, columns=["noise", "with_clean_site", "with_noisy_site"])
+
+
+def last_layer_gradients(folder: Path, sites: list[str]) -> Iterator[list[float]]:
+    """Of each site's summed training loss, at the run's final model."""
+    trained = TrainedModel.load(folder)
+    data = simulated_sites(trained.experiment)
+    *_, weight, _ = trained.model.requires_grad_(False).parameters()
+    for site in sites:
+        weight.requires_grad_().grad = None
+        examples = Examples.of(data[site], "train", trained.schema)
+        for batch in examples.batches(256, examples.fixed_seed):
+            cross_entropy(trained.model(batch.inputs), batch.labels, reduction="sum").backward()
+        yield weight.grad.flatten().tolist()

@@ -1,0 +1,90 @@
+"""The manual's pictures."""
+
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from fairfl_flower.report.charts import COLOURS
+from reproduce.findings import DATASETS, METHODS, results, setting
+
+STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 9}
+SENSORS = {"clean": COLOURS[0], "noisy": COLOURS[1]}
+GREY = "#8c939b"
+
+
+def canvas(width: float, height: float) -> Figure:
+    return Figure((width, height), layout="constrained")
+
+
+def headline() -> Figure:
+    shown = {"fedavg": GREY, "mwr": COLOURS[0], "mwr-plus": COLOURS[2]}
+    rows = results("table-1", "table-2").query("dataset != 'cifar10'")
+    worst = rows.groupby(["dataset", "noise", "method", "seed"]).wtpr.min()
+    settings = sorted(
+        {key[:2] for key in worst.index}, key=lambda key: (list(DATASETS).index(key[0]), key[1])
+    )
+    axes = (figure := canvas(8.5, 2.9)).subplots()
+    for offset, (name, colour) in enumerate(shown.items(), start=-1):
+        places = [place + 0.27 * offset for place in range(len(settings))]
+        seeds = [worst[(*key, name)] for key in settings]
+        bars = axes.bar(places, [each.mean() for each in seeds], 0.25, color=colour, label=METHODS[name])
+        axes.bar_label(bars, fmt="%.0f", label_type="center", color="white", weight="bold")
+        for place, each in zip(places, seeds, strict=True):
+            axes.plot([place] * len(each), each, ".", color="#222222", markersize=3)
+    axes.set_xticks(range(len(settings)), [f"{DATASETS[name]}\nnoise {noise:g}" for name, noise in settings])
+    axes.set(ylim=(0, 100), ylabel="True-positive rate, %")
+    axes.set_title("The worst group at the worst site, when two sites have noisy sensors", loc="left")
+    axes.legend(ncols=3, loc="upper right")
+    return figure
+
+
+def gap_against_noise() -> Figure:
+    figure, by_dataset = canvas(8.5, 2.7), results("figure-2").groupby("dataset")
+    for axes, (dataset, rows) in zip(figure.subplots(1, 2, sharey=True), by_dataset, strict=True):
+        for sensor, sites in rows.groupby("sensor"):
+            gaps = sites.groupby("noise").tprd.mean()
+            axes.plot(gaps, "o-", color=SENSORS[sensor], markersize=4, label=f"{sensor} sites")
+        axes.set(title=DATASETS[dataset], xlabel="Noise at the noisy sites")
+    figure.axes[0].set(ylim=0, ylabel="Best group's TPR less the worst's")
+    figure.axes[1].legend()
+    return figure
+
+
+def likelihood_epsilon() -> Figure:
+    figure, by_setting = canvas(8.5, 4.6), results("figures-5-8").groupby(["dataset", "noise"])
+    grid = figure.subplots(3, 4, sharex=True, sharey="row")
+    for column, (key, rows) in zip(grid.T, by_setting, strict=True):
+        column[0].set_title(setting(*key))
+        column[-1].set_xlabel("likelihood_epsilon")
+        for axes, rate in zip(column, ("wtpr", "tprd", "tprsd"), strict=True):
+            for sensor, sites in rows.groupby("sensor"):
+                means = sites.groupby("epsilon")[rate].mean().rename(lambda each: f"{each:g}")
+                axes.plot(means, "o-", color=SENSORS[sensor], markersize=4, label=f"{sensor} sites")
+            axes.set_ylabel(rate.upper())
+            axes.label_outer()
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure
+
+
+def healthcare() -> Figure:
+    figure, everything = canvas(8.5, 3), results("healthcare")
+    for axes, (alpha, rows) in zip(
+        figure.subplots(1, 3, sharey=True), everything.groupby("alpha"), strict=True
+    ):
+        for number, (scheme, runs) in enumerate(rows.groupby("scheme", sort=False)):
+            shift, means = 0.2 * number - 0.3, runs.groupby("classes").accuracy.mean()
+            axes.bar(means.index + shift, means, 0.18, color=COLOURS[number], label=scheme)
+            axes.plot(runs.classes + shift, runs.accuracy, ".", color="#222222", markersize=3)
+        axes.axhline(everything.guess.mean(), color="#222222", linestyle=":", label="the most common class")
+        axes.set(title=f"alpha {alpha:g}", xticks=[1, 2], xticklabels=["one class a site", "two classes"])
+    figure.axes[0].set_ylabel("Top-1 accuracy, %")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
+
+
+def draw_all(folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with rc_context(STYLE):
+        for draw in (headline, gap_against_noise, likelihood_epsilon, healthcare):
+            draw().savefig(folder / f"{draw.__name__.replace('_', '-')}.png", dpi=130)

@@ -1,0 +1,121 @@
+"""The tables of docs/reproduction.md. Each stands between <!-- its name --> and <!-- end -->."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import pandas as pd
+
+from reproduce.findings import METHODS, printed, results, setting
+
+Rows = Iterator[Sequence[str]]
+FIGURES = ("wtpr", "btpr", "tprd", "tprsd")
+# Tables 3 and 4 of the paper: the clean and the noisy sites' WTPR.
+PRINTED_BY_ETA = {
+    (0.3, 0.003): "61 / 68",
+    (0.3, 0.009): "61 / 66",
+    (0.4, 0.003): "59 / 63",
+    (0.4, 0.009): "59 / 62",
+    (0.8, 0.001): "99 / 80",
+    (0.8, 0.002): "99 / 80",
+    (1.1, 0.001): "98 / 60",
+    (1.1, 0.002): "98 / 60",
+}
+
+
+def by_sensor(rows: pd.DataFrame, figure: str, digits: int = 1) -> str:
+    """'clean / noisy', each the mean over its sites and the seeds."""
+    return " / ".join(f"{each:.{digits}f}" for each in rows.groupby("sensor")[figure].mean())
+
+
+def listed(values: Iterable[float], form: str = ".1f") -> str:
+    return ", ".join(format(each, form) for each in values)
+
+
+def beside_the_paper(name: str) -> Rows:
+    yield ["Data and noise", "Method", "Accuracy", *map(str.upper, FIGURES), "Noisy WTPR by seed"]
+    paper = dict(iter(printed().groupby(["dataset", "noise", "method"])))
+    for key, rows in results(name).groupby(["dataset", "noise", "method"], sort=False):
+        cells = [
+            by_sensor(rows, figure) + (f" ({by_sensor(paper[key], figure, 0)})" if key in paper else "")
+            for figure in FIGURES
+        ]
+        seeds = listed(rows[rows.sensor == "noisy"].groupby("seed").wtpr.mean(), ".0f")
+        first = setting(*key[:2]) * (key[2] == "fedavg")
+        yield [first, METHODS[key[2]], by_sensor(rows, "accuracy"), *cells, seeds]
+
+
+def standings() -> Rows:
+    ours = results("table-1", "table-2")
+    worst = worst_site(ours).unstack("method", sort=False)
+    paper = worst_site(printed().assign(seed=0)).unstack("method")
+    yield ["Data and noise", *METHODS.values(), "MWR − FedAvg", "As printed"]  # noqa: RUF001
+    for key, row in worst.iterrows():
+        cells = [f"**{row[name]:.1f}**" if row[name] == row.max() else f"{row[name]:.1f}" for name in METHODS]
+        gains = (f"{each.mwr - each.fedavg:+.0f}" for each in (row, paper.loc[key]))
+        yield [setting(*key), *cells, *gains]
+
+
+def worst_site(rows: pd.DataFrame) -> pd.Series:
+    """The lowest WTPR of any site, as the mean over the seeds."""
+    keys = ["dataset", "noise", "method"]
+    return rows.groupby([*keys, "seed"], sort=False).wtpr.min().groupby(keys, sort=False).mean()
+
+
+def tuning() -> Rows:
+    yield ["Method", "Key", "Values", "Validation WTPR", "Chosen"]
+    for (name, key), rows in results("tuning").groupby(["method", "key"], sort=False):
+        chosen = rows.value[rows.validation_wtpr.idxmax()]
+        yield [
+            METHODS[name],
+            f"`{key}`",
+            listed(rows.value, "g"),
+            listed(rows.validation_wtpr),
+            f"{chosen:g}",
+        ]
+
+
+def eta() -> Rows:
+    yield ["Data and noise", "`eta`", "WTPR", "TPRD", "TPRSD", "BTPR"]
+    for (dataset, noise, each), rows in results("tables-3-4").groupby(["dataset", "noise", "eta"]):
+        wtpr, *others = (by_sensor(rows, figure) for figure in ("wtpr", "tprd", "tprsd", "btpr"))
+        yield [setting(dataset, noise), f"{each:g}", f"{wtpr} ({PRINTED_BY_ETA[noise, each]})", *others]
+
+
+def gradients() -> Rows:
+    rows = results("figure-3")
+    yield ["Noise", *(f"{each:g}" for each in rows.noise)]
+    yield ["With another clean site", *(f"{each:.2f}" for each in rows.with_clean_site)]
+    yield ["With a noisy site", *(f"{each:.2f}" for each in rows.with_noisy_site)]
+
+
+def healthcare_cost() -> Rows:
+    yield ["Scheme", "Accuracy", "Balanced accuracy", "MB sent", "Sealing, kB", "Seconds", "Sealing, ms"]
+    for scheme, rows in results("healthcare").groupby("scheme", sort=False):
+        mean = rows.mean(numeric_only=True)
+        rates = (mean.accuracy, mean.balanced_accuracy)
+        costs = (mean.bytes_down + mean.bytes_up) / 1e6, mean.sealing_bytes / 1e3, mean.seconds
+        yield [scheme, *(f"{each:.1f}" for each in (*rates, *costs)), f"{1e3 * mean.sealing_seconds:.0f}"]
+
+
+TABLES: dict[str, Callable[[], Rows]] = {
+    "standings": standings,
+    "table-1": partial(beside_the_paper, "table-1"),
+    "table-2": partial(beside_the_paper, "table-2"),
+    "tuning": tuning,
+    "tables-3-4": eta,
+    "figure-3": gradients,
+    "healthcare": healthcare_cost,
+}
+
+
+def markdown(rows: Rows) -> str:
+    head = next(rows)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))
+
+
+def filled(page: str) -> str:
+    def table(found: re.Match[str]) -> str:
+        return f"<!-- {found[1]} -->\n{markdown(TABLES[found[1]]())}<!-- end -->"
+
+    return re.sub(r"<!-- (\S+) -->.*?<!-- end -->", table, page, flags=re.S)
