@@ -7,6 +7,7 @@ from functools import partial
 import pandas as pd
 
 from reproduce.findings import METHODS, printed, results, setting
+from reproduce.healthcare import ADVERSARY, SCHEMES
 
 Rows = Iterator[Sequence[str]]
 FIGURES = ("wtpr", "btpr", "tprd", "tprsd")
@@ -89,13 +90,16 @@ def gradients() -> Rows:
     yield ["With a noisy site", *(f"{each:.2f}" for each in rows.with_noisy_site)]
 
 
-def healthcare_cost() -> Rows:
-    yield ["Scheme", "Accuracy", "Balanced accuracy", "MB sent", "Sealing, kB", "Seconds", "Sealing, ms"]
+def healthcare() -> Rows:
+    columns = ["Accuracy", "Balanced accuracy", "MB sent", "Sealing, kB", "Seconds", "Sealing, ms"]
+    yield ["Scheme", *columns, "Honest sites removed", "Adversaries removed"]
     for scheme, rows in results("healthcare").groupby("scheme", sort=False):
         mean = rows.mean(numeric_only=True)
-        rates = (mean.accuracy, mean.balanced_accuracy)
         costs = (mean.bytes_down + mean.bytes_up) / 1e6, mean.sealing_bytes / 1e3, mean.seconds
-        yield [scheme, *(f"{each:.1f}" for each in (*rates, *costs)), f"{1e3 * mean.sealing_seconds:.0f}"]
+        cells = [f"{each:.1f}" for each in (mean.accuracy, mean.balanced_accuracy, *costs)]
+        removed = " ".join(rows.removed.dropna()).split()
+        caught = removed.count(ADVERSARY) if "clients.adversaries" in SCHEMES[scheme] else 0
+        yield [scheme, *cells, f"{1e3 * mean.sealing_seconds:.0f}", str(len(removed) - caught), str(caught)]
 
 
 TABLES: dict[str, Callable[[], Rows]] = {
@@ -105,7 +109,7 @@ TABLES: dict[str, Callable[[], Rows]] = {
     "tuning": tuning,
     "tables-3-4": eta,
     "figure-3": gradients,
-    "healthcare": healthcare_cost,
+    "healthcare": healthcare,
 }
 
 
