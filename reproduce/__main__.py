@@ -9,14 +9,17 @@ Started again, a command keeps the runs in DIR. Each run uses one core, and copi
 
 import argparse
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+import pandas as pd
 
 from fairfl_flower import RunFailed, UserError
 from reproduce import group_bias, healthcare, plots, tables
 from reproduce.runs import RESULTS, ROOT, Store
 
-EXPERIMENTS = {
+EXPERIMENTS: dict[str, Callable[[Store], pd.DataFrame]] = {
     "tuning": group_bias.tuning,
     "table-1": partial(group_bias.main_table, number=1),
     "table-2": partial(group_bias.main_table, number=2),

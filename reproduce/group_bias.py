@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 import pandas as pd
+import torch
 from scipy.stats import spearmanr
 from torch.nn.functional import cross_entropy
 
@@ -24,7 +25,7 @@ GRIDS = {
     "mwr": ("eta", (0.001, 0.003, 0.009)),
 }
 # With the winners of results/tuning.csv.
-METHODS = {
+METHODS: dict[str, dict[str, float]] = {
     "fedavg": {},
     "afl": {"gamma": 0.01},
     "fedntd": {"beta": 1},
@@ -66,7 +67,7 @@ def tuning(store: Store) -> pd.DataFrame:
 
 
 def main_table(store: Store, number: int) -> pd.DataFrame:
-    runs = {
+    runs: dict[tuple, dict] = {
         (dataset, NOISE[dataset][number - 1], name, seed): {}
         for seed, dataset, name in product(SEEDS, ("fashion-mnist", "mnist", "digits"), METHODS)
     }
@@ -131,8 +132,8 @@ def last_layer_gradients(folder: Path, sites: list[str]) -> Iterator[list[float]
     data = simulated_sites(trained.experiment)
     *_, weight, _ = trained.model.requires_grad_(False).parameters()
     for site in sites:
-        weight.requires_grad_().grad = None
+        weight.requires_grad_().grad = gradient = torch.zeros_like(weight)
         examples = Examples.of(data[site], "train", trained.schema)
         for batch in examples.batches(256, examples.fixed_seed):
             cross_entropy(trained.model(batch.inputs), batch.labels, reduction="sum").backward()
-        yield weight.grad.flatten().tolist()
+        yield gradient.flatten().tolist()

@@ -22,6 +22,8 @@ GREY_MEAN, GREY_STD = 0.449, 0.226
 def equal_digits(path: Path) -> Source:
     """DIGITS at 28 px. As in the paper the sites are of one size, that of the smallest."""
     whole = read_source(DatasetSettings(name="digits", path=path, task="without-synth-digits", image_size=28))
+    assert whole.details is not None
+    assert whole.test is not None
     sites, train = whole.details["source"], ~whole.test
     kept = whole.test | (sites.groupby([sites, train]).cumcount() < sites[train].value_counts().min())
     return replace(
@@ -42,6 +44,7 @@ def nih_features(path: Path) -> Source:
     with torch.no_grad():
         features = np.concatenate([backbone((batch - GREY_MEAN) / GREY_STD) for batch in batches])
     # One test set of whole patients for all sites: a site's own would share its skew, and reward it.
+    assert images.details is not None
     patients = images.details["patient"]
     test = patients.isin(patients.drop_duplicates().sample(frac=0.2, random_state=0)).to_numpy()
     features = (features - features[~test].mean(axis=0)) / (features[~test].std(axis=0) + 1e-6)

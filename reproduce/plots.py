@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from fairfl_flower.report.charts import COLOURS
 from reproduce.findings import DATASETS, METHODS, results, setting
 
-STYLE = {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 9}
 SENSORS = {"clean": COLOURS[0], "noisy": COLOURS[1]}
 GREY = "#8c939b"
 
@@ -85,6 +84,8 @@ def healthcare() -> Figure:
 
 def draw_all(folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    with rc_context(STYLE):
+    with rc_context(
+        {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 9}
+    ):
         for draw in (headline, gap_against_noise, likelihood_epsilon, healthcare):
             draw().savefig(folder / f"{draw.__name__.replace('_', '-')}.png", dpi=130)
