@@ -92,10 +92,11 @@ def _grey_settings() -> Iterator[tuple[str, float]]:
 
 
 def eta(store: Store) -> pd.DataFrame:
+    """The paper's values and our tuned one, since its two for MNIST are too close to tell apart."""
     runs = {
         (dataset, noise, each): scenario(dataset, noise, "mwr") | method("mwr", eta=each)
         for dataset, noise in _grey_settings()
-        for each in ETAS[dataset]
+        for each in sorted({*ETAS[dataset], METHODS["mwr"]["eta"]})
     }
     return site_rows(store, runs, ["dataset", "noise", "eta"])
 

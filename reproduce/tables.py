@@ -10,7 +10,7 @@ from reproduce.findings import METHODS, printed, results, setting
 from reproduce.healthcare import ADVERSARY, SCHEMES
 
 Rows = Iterator[Sequence[str]]
-FIGURES = ("wtpr", "btpr", "tprd", "tprsd")
+PRINTED_DIGITS = {"wtpr": 0, "btpr": 0, "tprd": 0, "tprsd": 1}
 # Tables 3 and 4 of the paper: the clean and the noisy sites' WTPR.
 PRINTED_BY_ETA = {
     (0.3, 0.003): "61 / 68",
@@ -34,12 +34,12 @@ def listed(values: Iterable[float], form: str = ".1f") -> str:
 
 
 def beside_the_paper(name: str) -> Rows:
-    yield ["Data and noise", "Method", "Accuracy", *map(str.upper, FIGURES), "Noisy WTPR by seed"]
+    yield ["Data and noise", "Method", "Accuracy", *map(str.upper, PRINTED_DIGITS), "Noisy WTPR by seed"]
     paper = dict(iter(printed().groupby(["dataset", "noise", "method"])))
     for key, rows in results(name).groupby(["dataset", "noise", "method"], sort=False):
         cells = [
-            by_sensor(rows, figure) + (f" ({by_sensor(paper[key], figure, 0)})" if key in paper else "")
-            for figure in FIGURES
+            by_sensor(rows, figure) + (f" ({by_sensor(paper[key], figure, digits)})" if key in paper else "")
+            for figure, digits in PRINTED_DIGITS.items()
         ]
         seeds = listed(rows[rows.sensor == "noisy"].groupby("seed").wtpr.mean(), ".0f")
         first = setting(*key[:2]) * (key[2] == "fedavg")
@@ -80,7 +80,8 @@ def eta() -> Rows:
     yield ["Data and noise", "`eta`", "WTPR", "TPRD", "TPRSD", "BTPR"]
     for (dataset, noise, each), rows in results("tables-3-4").groupby(["dataset", "noise", "eta"]):
         wtpr, *others = (by_sensor(rows, figure) for figure in ("wtpr", "tprd", "tprsd", "btpr"))
-        yield [setting(dataset, noise), f"{each:g}", f"{wtpr} ({PRINTED_BY_ETA[noise, each]})", *others]
+        paper = PRINTED_BY_ETA.get((noise, each))
+        yield [setting(dataset, noise), f"{each:g}", f"{wtpr} ({paper})" if paper else wtpr, *others]
 
 
 def gradients() -> Rows:
