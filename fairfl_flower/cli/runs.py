@@ -12,7 +12,11 @@ def run(
     engine: Engine = "local",
     tensorboard: TensorBoard = None,
 ) -> None:
-    """Train, then show how each site's groups are served."""
+    """Train, then show how each site's groups are served.
+
+    The method is MWR unless you name another. Where some sites' sensors are poor,
+    use --set strategy.name=mwr-plus.
+    """
     settings = settings_from(assignments)
     log = output.tensorboard_logger(tensorboard)
     with output.progress_bar("Rounds") as advance:
