@@ -6,13 +6,22 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from fairfl_flower.cli import compare, deploy, models, runs
 from fairfl_flower.cli.options import repeat_flags
 from fairfl_flower.cli.output import stderr
 from fairfl_flower.errors import RunFailed, UserError
+
+
+class PlainCommand(TyperCommand):
+    def get_help(self, ctx: Any) -> str:
+        # Typer escapes "[default: ...]" for Rich even where Rich does not print the help.
+        return super().get_help(ctx).replace("\\[", "[")
+
 
 app = typer.Typer(
     help="Federated learning that serves every group at every site.",
@@ -34,7 +43,7 @@ for command in (
     deploy.client,
     deploy.submit,
 ):
-    app.command()(command)
+    app.command(cls=PlainCommand)(command)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from fairfl_flower.cli.options import RunDir
 from fairfl_flower.cli.output import stdout
 
 Site = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Use this site's own model, if the method keeps one.")
+    str | None, typer.Option(metavar="NAME", help="Use this site's own model or offsets, if the run has any.")
 ]
 
 

@@ -139,3 +139,7 @@ def test_a_run_prints_what_the_sites_say_of_their_data(command, tmp_path):
     notes = json.loads((tmp_path / "out" / "summary.json").read_text())["notes"]
     assert notes
     assert all(f"Note: {note}" in done.out for note in notes)
+
+
+def test_help_shows_defaults_without_escapes(command):
+    assert " [default: 5]" in " ".join(command("compare", "--help").out.split())
