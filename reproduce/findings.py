@@ -31,4 +31,4 @@ def printed() -> pd.DataFrame:
 
 
 def setting(dataset: str, noise: float) -> str:
-    return f"{DATASETS[dataset]} {noise:g}"
+    return f"{DATASETS[dataset]} {noise}"

@@ -31,7 +31,7 @@ def headline() -> Figure:
         axes.bar_label(bars, fmt="%.0f", label_type="center", color="white", weight="bold")
         for place, each in zip(places, seeds, strict=True):
             axes.plot([place] * len(each), each, ".", color="#222222", markersize=3)
-    axes.set_xticks(range(len(settings)), [f"{DATASETS[name]}\nnoise {noise:g}" for name, noise in settings])
+    axes.set_xticks(range(len(settings)), [f"{DATASETS[name]}\nnoise {noise}" for name, noise in settings])
     axes.set(ylim=(0, 100), ylabel="True-positive rate, %")
     axes.set_title("The worst group at the worst site, when two sites have noisy sensors", loc="left")
     axes.legend(ncols=3, loc="upper right")

@@ -53,8 +53,8 @@ def standings() -> Rows:
     yield ["Data and noise", *METHODS.values(), "MWR − FedAvg", "As printed"]  # noqa: RUF001
     for key, row in worst.iterrows():
         cells = [f"**{row[name]:.1f}**" if row[name] == row.max() else f"{row[name]:.1f}" for name in METHODS]
-        gains = (f"{each.mwr - each.fedavg:+.0f}" for each in (row, paper.loc[key]))
-        yield [setting(*key), *cells, *gains]
+        gain, printed_gain = (each.mwr - each.fedavg for each in (row, paper.loc[key]))
+        yield [setting(*key), *cells, f"{gain:+.1f}", f"{printed_gain:+.0f}"]
 
 
 def worst_site(rows: pd.DataFrame) -> pd.Series:
