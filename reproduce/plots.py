@@ -41,12 +41,16 @@ def headline() -> Figure:
 def gap_against_noise() -> Figure:
     figure, by_dataset = canvas(8.5, 2.7), results("figure-2").groupby("dataset")
     for axes, (dataset, rows) in zip(figure.subplots(1, 2, sharey=True), by_dataset, strict=True):
-        for sensor, sites in rows.groupby("sensor"):
+        # The sites of DIGITS differ in content too, so a mean over them would mislead.
+        names = rows.site if dataset == "digits" else rows.sensor + " sites"
+        for (name, sensor), sites in rows.groupby([names, "sensor"]):
             gaps = sites.groupby("noise").tprd.mean()
-            axes.plot(gaps, "o-", color=SENSORS[sensor], markersize=4, label=f"{sensor} sites")
+            axes.plot(gaps, "o-", color=SENSORS[sensor], markersize=4, label=name)
+            if dataset == "digits":
+                axes.annotate(name, (0.6, gaps.loc[0.4:0.8].max() + 1), color=SENSORS[sensor], ha="center")
         axes.set(title=DATASETS[dataset], xlabel="Noise at the noisy sites")
-    figure.axes[0].set(ylim=0, ylabel="Best group's TPR less the worst's")
-    figure.axes[1].legend()
+    figure.axes[0].set(ylim=0, ylabel="TPRD, points")
+    figure.axes[0].legend(loc="lower right")
     return figure
 
 
@@ -78,7 +82,8 @@ def healthcare() -> Figure:
         axes.axhline(everything.guess.mean(), color="#222222", linestyle=":", label="the most common class")
         axes.set(title=f"alpha {alpha:g}", xticks=[1, 2], xticklabels=["one class a site", "two classes"])
     figure.axes[0].set_ylabel("Top-1 accuracy, %")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    entries = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*entries, loc="outside lower center", ncols=5, columnspacing=1)
     return figure
 
 
