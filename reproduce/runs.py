@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 from filelock import FileLock, Timeout
 
 import fairfl_flower as fairfl
@@ -37,9 +38,14 @@ class Run:
         return Run(self.dataset, {**self.settings, **more})
 
     @property
+    def file(self) -> Path:
+        return ROOT / "datasets" / f"{self.dataset}.yaml"
+
+    @property
     def name(self) -> str:
-        """Changes with the settings, so that an old run is never taken for a new one."""
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
+        """Changes with the file's settings and ours, so that a run of another recipe is not reused."""
+        recipe = [yaml.safe_load(self.file.read_bytes()), self.settings]
+        digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
         return f"{self.dataset}/{self.settings['strategy']['name']}-{digest[:10]}"
 
 
@@ -66,13 +72,10 @@ class Store:
                 return fairfl.resume(folder)
             print(f"Training {run.name}", file=sys.stderr, flush=True)
             here = {"dataset.path": self.path(run), "runtime.workers": 1}
-            return fairfl.run(self.file(run), settings={**run.settings, **here}, out=folder)
+            return fairfl.run(run.file, settings={**run.settings, **here}, out=folder)
 
     def path(self, run: Run) -> Path:
         return self.data.absolute() / FOLDERS.get(run.dataset, run.dataset)
-
-    def file(self, run: Run) -> Path:
-        return ROOT / "datasets" / f"{run.dataset}.yaml"
 
 
 def method(name: str, **parameters: Any) -> dict[str, Any]:

@@ -34,14 +34,14 @@ def store(tmp_path):
 
 
 @pytest.mark.parametrize("name", cli.EXPERIMENTS)
-def test_every_run_is_a_valid_and_distinct_experiment(name, store):
+def test_every_run_is_a_valid_and_distinct_experiment(name):
     def stop(runs):
         raise Asked(*runs)
 
     with pytest.raises(Asked) as asked:
         cli.EXPERIMENTS[name](SimpleNamespace(summaries=stop))
     runs = asked.value.args
-    experiments = {load_experiment([store.file(run)], run.settings).model_dump_json() for run in runs}
+    experiments = {load_experiment([run.file], run.settings).model_dump_json() for run in runs}
     assert len(experiments) == len({run.name for run in runs}) == len(runs) > 1
 
 
@@ -50,6 +50,16 @@ def test_a_run_is_made_once_and_again_when_its_settings_change(store, capsys):
     assert first == again
     assert other["seed"] == 1
     assert capsys.readouterr().err.count("Training mnist/") == 2
+
+
+def test_a_runs_name_follows_its_files_settings_but_not_its_comments(monkeypatch, tmp_path):
+    (tmp_path / "datasets").mkdir()
+    monkeypatch.setattr("reproduce.runs.ROOT", tmp_path)
+    names = []
+    for text in ("training: {lr: 0.1}", "training: {lr: 0.1}  # tuned", "training: {lr: 0.2}"):
+        TINY.file.write_text(text)
+        names.append(TINY.name)
+    assert names[0] == names[1] != names[2]
 
 
 def test_a_copy_goes_on_to_the_next_run_while_another_holds_one(store, monkeypatch):
