@@ -87,9 +87,9 @@ PARTS = {
 # Table -> its scenarios, methods and number of seeds.
 TABLES = {
     "noisy": (NOISY, {"FedAvg": method("fedavg"), "MWR+": method("mwr-plus")}, 3),
-    "elsewhere": (ELSEWHERE, rivals(0.01, 0.05), 1),
+    "elsewhere": (ELSEWHERE, rivals(0.01, 0.05), 3),
     "tabular": (TABULAR, rivals(0.02, 0.05), 3),
-    "ablation": (ABLATED, PARTS, 1),
+    "ablation": (ABLATED, PARTS, 3),
 }
 
 
