@@ -84,12 +84,13 @@ PARTS = {
     "MWR+ with offsets": method("mwr-plus", offsets=True),
     "FedAvg with offsets": method("fedavg", offsets=True),
 }
-# Table -> its scenarios, methods and number of seeds.
+SEEDS = (0, 1, 2)
+# Table -> its scenarios and methods.
 TABLES = {
-    "noisy": (NOISY, {"FedAvg": method("fedavg"), "MWR+": method("mwr-plus")}, 3),
-    "elsewhere": (ELSEWHERE, rivals(0.01, 0.05), 3),
-    "tabular": (TABULAR, rivals(0.02, 0.05), 3),
-    "ablation": (ABLATED, PARTS, 3),
+    "noisy": (NOISY, {"FedAvg": method("fedavg"), "MWR+": method("mwr-plus")}),
+    "elsewhere": (ELSEWHERE, rivals(0.01, 0.05)),
+    "tabular": (TABULAR, rivals(0.02, 0.05)),
+    "ablation": (ABLATED, PARTS),
 }
 
 
@@ -138,9 +139,9 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
-    scenarios, methods, seeds = TABLES[options.table]
+    scenarios, methods = TABLES[options.table]
     rows, busy = [], False
-    for seed, scenario, name in itertools.product(range(seeds), scenarios, methods):
+    for seed, scenario, name in itertools.product(SEEDS, scenarios, methods):
         file, settings = experiment(options.data, scenarios[scenario], seed)
         summary = finished(file, settings | methods[name], options.out / scenario / name / f"seed-{seed}")
         if summary is None:
