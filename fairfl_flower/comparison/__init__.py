@@ -7,7 +7,7 @@ from typing import Any
 
 def compare(
     *files: str | Path,
-    strategies: Sequence[str | Path] = ("fedavg", "mwr"),
+    strategies: Sequence[str | Path | type] = ("fedavg", "mwr"),
     seeds: int = 5,
     settings: Mapping[str, Any] | None = None,
     vary: Mapping[str, Sequence[Any]] | None = None,
@@ -16,8 +16,8 @@ def compare(
 ) -> dict[str, Any]:
     """Runs each strategy with each seed, and with each combination of the values in `vary`.
 
-    A strategy is a name, `my.module:Class` or a YAML file. Seeds count up from the experiment's. Runs that
-    `out` already holds are kept or resumed. `on_round` gets the rounds finished and planned, over all runs.
+    A strategy is a name, a class, `my.module:Class` or a YAML file. Seeds count up from the experiment's.
+    Runs that `out` holds are kept or resumed. `on_round` gets the rounds finished and planned, over all runs.
     Returns the `rows` of comparison.csv, the `folder`, and under `failed` each failed run's error.
     Raises UserError before anything is written.
     """

@@ -7,7 +7,7 @@ from pathlib import Path
 from fairfl_flower.config import StrategySettings
 from fairfl_flower.config.layers import Layer, read_file, validate
 from fairfl_flower.errors import UserError, suggestion
-from fairfl_flower.strategies import find_method
+from fairfl_flower.strategies import BUILT_IN, find_method
 from fairfl_flower.trees import Tree
 
 # Methods that differed in these would not have the same examples.
@@ -23,7 +23,12 @@ class Contender:
     parameters: frozenset[str]
 
 
-def read_contender(entry: str | Path) -> Contender:
+def read_contender(entry: str | Path | type) -> Contender:
+    if isinstance(entry, type):
+        name = _named_method(Layer("--strategies", {"strategy": {"name": entry}})) or ""
+        entry = next((short for short, full in BUILT_IN.items() if full == name), name)
+    if not isinstance(entry, str | Path):
+        raise UserError(f"--strategies: give a name, a preset file or a Method's class, not {entry!r}.")
     is_file = isinstance(entry, Path) or entry.lower().endswith((".yaml", ".yml"))
     preset = read_file(Path(entry)) if is_file else Layer("--strategies", {"strategy": {"name": entry}})
     if not (method := _named_method(preset)):

@@ -38,11 +38,11 @@ class Plan:
 def make_plan(
     files: Sequence[str | Path],
     settings: Mapping[str, Any],
-    strategies: Sequence[str | Path],
+    strategies: Sequence[str | Path | type],
     seeds: int,
     vary: Mapping[str, Sequence[Any]],
 ) -> Plan:
-    strategies = [strategies] if isinstance(strategies, str | Path) else strategies
+    strategies = [strategies] if isinstance(strategies, str | Path | type) else strategies
     _check_axes(len(strategies), seeds, vary)
     layers = [read_file(Path(file)) for file in files]
     contenders = _contenders(strategies)
@@ -100,7 +100,7 @@ def _check_axes(strategies: int, seeds: int, vary: Mapping[str, Sequence[Any]]) 
         raise UserError(f"That makes {runs:,} runs, and a comparison holds {MAX_RUNS:,}. Split it.")
 
 
-def _contenders(strategies: Sequence[str | Path]) -> list[Contender]:
+def _contenders(strategies: Sequence[str | Path | type]) -> list[Contender]:
     problems, contenders = ProblemsByRun(), []
     for entry in strategies:
         with problems.noting(""):
@@ -140,6 +140,7 @@ def _dotted(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _as_text(value: Any) -> str:
+    value = getattr(value, "__qualname__", value)
     return str(value) if isinstance(value, str | Path) else json.dumps(value, ensure_ascii=False, default=str)
 
 

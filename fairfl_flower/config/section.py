@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, get_origin
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     ValidationInfo,
@@ -17,8 +18,21 @@ from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 from fairfl_flower.errors import suggestion
 
 Share = Annotated[float, Field(gt=0, le=1)]
+
+
+def import_name(given: Any) -> Any:
+    """A class or function as `my.module:Name`, by which the sites and a stored run find it again."""
+    if not (callable(given) and hasattr(given, "__qualname__")):
+        return given
+    if "<" in given.__qualname__:
+        raise ValueError("should be defined, with a name, at the top level of a module or script")
+    return f"{given.__module__}:{given.__qualname__}"
+
+
 # Built-in names ignore letter case; `my.module:Name` cannot.
-Name = Annotated[str, AfterValidator(lambda name: name if ":" in name else name.lower())]
+Name = Annotated[
+    str, BeforeValidator(import_name), AfterValidator(lambda name: name if ":" in name else name.lower())
+]
 
 
 class Section(BaseModel):

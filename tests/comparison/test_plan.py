@@ -6,7 +6,9 @@ from fairfl_flower import UserError
 from fairfl_flower.comparison import compare
 from fairfl_flower.comparison.plan import make_plan
 from fairfl_flower.runtime.experiments import load_experiment
-from tests.support import QUICK
+from fairfl_flower.strategies.fedavg import FedAvg
+from tests.comparison.methods import Witness
+from tests.support import QUICK, linear
 
 
 @pytest.fixture
@@ -114,3 +116,26 @@ def test_problems_in_settings_and_data_are_told_together_and_once(tmp_path):
     )
     assert second.startswith("clients.count=2/fedavg and clients.count=2/mwr: clients.devices: there is no")
     assert not (tmp_path / "out").exists()
+
+
+def test_a_method_may_be_given_as_its_class(tmp_path):
+    result = compare(strategies=[FedAvg, Witness], seeds=1, settings=QUICK, out=tmp_path / "out")
+    assert not result["failed"]
+    assert {row["strategy"] for row in result["rows"]} == {"fedavg", "tests.comparison.methods:Witness"}
+
+
+def test_any_component_may_be_given_as_the_object_itself():
+    experiment = load_experiment(settings={"strategy.name": Witness, "model.name": linear})
+    assert (experiment.strategy.name, experiment.model.name) == (
+        "tests.comparison.methods:Witness",
+        "tests.support:linear",
+    )
+
+
+def test_an_entry_that_no_other_process_could_find_is_explained():
+    class Inner(Witness):
+        pass
+
+    for entry, words in [(Inner, "top level"), (dict, "not a subclass"), (None, "a name"), ({}, "a name")]:
+        with pytest.raises(UserError, match=words):
+            plan(strategies=["fedavg", entry])
