@@ -27,13 +27,15 @@ class StrategySettings(Section):
 class RuntimeSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     # For each site. Fixed, because the order of floating-point sums depends on it.
-    threads: PositiveInt = 1
+    threads: int = Field(default=1, ge=1, le=1024)
     # Sites that train at once in simulation. By default, as many as the cores allow.
     workers: PositiveInt | None = None
     # The share of the sites that must answer soundly in each exchange.
     quorum: Share = 0.5
     round_timeout: PositiveFloat = 12 * 3600
     connect_timeout: PositiveFloat = 300
+    # Whether the report shows training images through each simulated sensor. By default, only public ones.
+    show_examples: bool | None = None
 
 
 class Experiment(Section):
