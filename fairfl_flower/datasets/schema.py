@@ -13,6 +13,7 @@ from pydantic import Field
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import fold, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.profiles import Profile
 from fairfl_flower.datasets.source import Kind
 from fairfl_flower.datasets.splits import SiteData, require_few_groups
 from fairfl_flower.datasets.summaries import (
@@ -51,6 +52,13 @@ class Description(Frozen):
     notes: tuple[str, ...] = ()
     # What this cost a private site.
     privacy: Receipt | None = None
+    # Private sites and older runs have none.
+    profile: Profile | None = None
+
+    def of_same_data(self, other: "Description") -> bool:
+        """Notes and profiles only inform, and may differ between versions of this package."""
+        informative = {"notes", "profile"}
+        return self.model_dump(exclude=informative) == other.model_dump(exclude=informative)
 
 
 class Schema(Frozen):
@@ -95,6 +103,7 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
         attributes=tuple(attribute for attribute, _ in data.layout.attributes),
         preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),
         notes=notes,
+        profile=Profile.of(data, fewest),
         **form,
     )
 
@@ -174,9 +183,10 @@ def _channels(data: SiteData) -> list[Moments]:
     sample = keyed_rng(data.seed, data.name, "scaling").permutation(rows)
     sample = np.sort(sample[: max(SAMPLED_VALUES // size, MIN_SAMPLED_EXAMPLES)])
     step = max(CHUNK_VALUES // size, 1)
+    in_bytes = source.kind == "image" and source.inputs.dtype == np.uint8
     chunks = []
     for start in range(0, len(sample), step):
-        values = source.inputs[sample[start : start + step]] / (255 if source.kind == "image" else 1)
+        values = source.inputs[sample[start : start + step]] / (255 if in_bytes else 1)
         if not (np.abs(values) <= MAX_MAGNITUDE).all():
             raise UserError(f"The signals of {data.name} hold NaN or an infinity. Fill or remove the gaps.")
         chunks.append([Moments.of(channel) for channel in values.swapaxes(0, 1)])

@@ -23,6 +23,7 @@ from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
 from fairfl_flower.runtime.privacy_warnings import privacy_warnings
+from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
 from fairfl_flower.strategies.base import Method
@@ -62,6 +63,11 @@ def require_privacy_cover(experiment: Experiment) -> None:
 
 
 def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
+    """For the report."""
+    return [*_sites_notes(descriptions), *rare_as_told(descriptions)]
+
+
+def _sites_notes(descriptions: Mapping[str, Description]) -> list[str]:
     """What the sites say about their data. A note that not all of them make names those that do."""
     makers: dict[str, list[str]] = {}
     for site, description in descriptions.items():
@@ -116,7 +122,8 @@ def preflight(experiment: Experiment) -> Findings:
         )
     warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
     warnings += privacy_warnings(experiment, method, counts)
-    return Findings(counts, gather_notes(descriptions), warnings)
+    warnings += rare_in_files(sites, schema, experiment.privacy)
+    return Findings(counts, _sites_notes(descriptions), warnings)
 
 
 def _problem(check: Callable[[], object]) -> list[str]:

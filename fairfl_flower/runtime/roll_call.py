@@ -25,7 +25,7 @@ def call_roll(grid: SealedGrid, folder: RunFolder, checkpoint: Tree | None) -> d
     replies = exchange.send(exchange.request(site, DESCRIBE, {}) for site in grid.sites)
     described = exchange.collect(replies, lambda _, tree: Description.model_validate(tree))
     for site, before in known.items():
-        if described.get(site, before) != before:
+        if not before.of_same_data(described.get(site, before)):
             raise UserError(
                 f"The data of {site} has changed since the run began. Restore it, or start a new run."
             )
