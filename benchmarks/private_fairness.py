@@ -48,7 +48,10 @@ def run(settings, data):
         summary = fairfl.run(*FILES, settings=COMMON | path | settings, out=Path(folder, "run"))
         history = pd.read_csv(summary["folder"] / "history.csv")
     if settings["seed"] == TUNING_SEED:
-        sites = history[history["round"] > history["round"].max() - 3].groupby("site").mean()
+        sites = history[history["round"] > history["round"].max() - 3].copy()
+        for metric in ("accuracy", "wtpr", "btpr"):
+            sites[metric] = sites[metric].fillna(sites[f"reported_{metric}"])
+        sites = sites.groupby("site").mean()
     else:
         sites = pd.DataFrame(summary["sites"].values())
     return {

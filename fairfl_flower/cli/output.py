@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Column, Table
 
+if TYPE_CHECKING:
+    from fairfl_flower.report.summary import Site, Summary
+
 # Without markup, so that a group named "[red]" stays text.
 stdout = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
-MAX_ROWS = 30
+MAX_ROWS, MAX_ABSENCES = 30, 3
 HEADINGS = {"accuracy": "Accuracy", "wtpr": "WTPR", "btpr": "BTPR", "tprd": "TPRD", "tprsd": "TPRSD"}
 
 
@@ -79,34 +82,45 @@ def percent(rate: float | None) -> str:
 
 
 def print_results(summary: dict[str, Any]) -> None:
-    sites = list(summary["sites"].items())
+    from fairfl_flower.report.findings import absences
+    from fairfl_flower.report.summary import Summary
+
+    run = Summary.model_validate(summary)
+    sites = list(run.sites.items())
     title = "{strategy} on {dataset}, {rounds_completed} rounds: test split, in %".format_map(summary)
     if len(sites) > MAX_ROWS:
         title += f" (the {MAX_ROWS} worst served of {len(sites)} sites)"
-        sites = sorted(sites, key=lambda site: site[1]["wtpr"] or 0)[:MAX_ROWS]
+        sites = [(name, run.sites[name]) for name in run.sites_worst_first()[:MAX_ROWS]]
     rows = (
-        [name, *(percent(site[key]) for key in HEADINGS), site["worst_group"] or "n/a"]
-        for name, site in sites
+        [name, *(_figure(site, key) for key in HEADINGS), site.worst_group or "n/a"] for name, site in sites
     )
     print_table(title, ["Site", *HEADINGS.values(), "Worst group"], rows)
     stdout.print(
         "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
     )
-    _print_privacy(summary)
+    _print_privacy(run)
     for note in summary["notes"]:
         stdout.print(f"Note: {note}")
     for kind, count in Counter(event["kind"] for event in summary["events"]).items():
         first = next(event for event in summary["events"] if event["kind"] == kind)
         more = f" ({count - 1} more like it in the report)" if count > 1 else ""
         stdout.print(f"Round {first['round']}, {first['site'] or 'server'}: {first['text']}{more}.")
+    for warning in run.warnings:
+        stdout.print(f"Warning: {warning}")
     stdout.print(f"Report: {summary['folder'] / 'report.html'}")
+    if absent := absences(run):
+        more = [f"The report has {len(absent) - MAX_ABSENCES:,} more."] * (len(absent) > MAX_ABSENCES)
+        stdout.print("Warning:", *absent[:MAX_ABSENCES], *more)
 
 
-def _print_privacy(results: dict[str, Any]) -> None:
+def _figure(site: "Site", metric: str) -> str:
+    bound = site.bound(metric)
+    return f"{bound[0]} {percent(bound[1])}" if bound else percent(getattr(site, metric))
+
+
+def _print_privacy(summary: "Summary") -> None:
     from fairfl_flower.report import privacy
-    from fairfl_flower.report.summary import Summary
 
-    summary = Summary.model_validate(results)
     for sentence in filter(
         None, [privacy.incomplete(summary), privacy.headline(summary), *privacy.terms(summary)]
     ):

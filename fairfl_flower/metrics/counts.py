@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fairfl_flower.trees import Tree
 
@@ -22,7 +23,14 @@ class GroupCounts:
     withheld: np.ndarray | None = None
 
     @classmethod
-    def tally(cls, groups: np.ndarray, correct: np.ndarray, losses: np.ndarray, *, group_count: int) -> Self:
+    def tally(cls, groups: ArrayLike, correct: ArrayLike, losses: ArrayLike, *, group_count: int) -> Self:
+        """From each example's group number, whether it was predicted right, and its loss."""
+        groups, correct = np.asarray(groups), np.asarray(correct)
+        if not np.isin(groups, np.arange(group_count)).all():
+            raise ValueError(f"groups should hold whole numbers from 0 to {group_count - 1}")
+        if correct.shape != groups.shape or not np.isin(correct, (0, 1)).all():
+            raise ValueError("correct should hold true or false, or 1 or 0, for each example")
+        groups, correct, losses = groups.astype(np.int64), correct.astype(bool), np.asarray(losses, float)
         return cls(
             np.bincount(groups, minlength=group_count),
             np.bincount(groups[correct], minlength=group_count),
@@ -50,6 +58,11 @@ class GroupCounts:
     def held(self) -> np.ndarray:
         """Which groups have examples."""
         return self.n > 0
+
+    @property
+    def whole(self) -> bool:
+        """Whether there are examples, and none may be left out."""
+        return bool(self.held.any()) and (self.withheld is None or not self.withheld.any())
 
     @property
     def tpr(self) -> np.ndarray:

@@ -49,6 +49,8 @@ class Row:
     completed: list[int] = field(default_factory=list)
     # (Site, or None for all of them; metric) -> seed -> value.
     values: dict[tuple[str | None, str], dict[int, float]] = field(default_factory=dict)
+    # The sites, and None for all of them, of which some completed run lacks a group or all results.
+    incomplete: set[str | None] = field(default_factory=set)
     baseline: "Row | None" = None
 
     def result(self, metric: str, site: str | None = None) -> Result:
@@ -57,6 +59,8 @@ class Row:
         if self.baseline and metric in RATES:
             difference = paired_difference(values, self.baseline.values.get((site, metric), {}))
         judged = verdict(difference, higher_is_better=metric not in LOWER_IS_BETTER)
+        if self.baseline and site in self.incomplete | self.baseline.incomplete:
+            judged = None
         return Result(value, _within(difference, -1, 1), judged)
 
 
@@ -88,6 +92,7 @@ def read_comparison(folder: Path) -> Comparison:
     manifest = Manifest.read(folder)
     tables: dict[str, list[Row]] = {}
     notes: list[str] = []
+    guessing: list[str] = []
     not_completed, partly_tested, thin, withheld = {}, [], 0, 0
     for entry in manifest.entries:
         title = ", ".join(f"{key} = {value}" for key, value in entry.varied.items())
@@ -102,7 +107,10 @@ def read_comparison(folder: Path) -> Comparison:
             for site, metric, value in _measures(summary):
                 row.values.setdefault((site, metric), {})[seed] = value
             sites = summary.sites.values()
-            partly_tested += [run] * any(site.accuracy is None for site in sites)
+            if lacking := [name for name, site in summary.sites.items() if site.accuracy is None]:
+                row.incomplete |= {None, *lacking}
+            partly_tested += [run] * (not all(site.tested for site in sites))
+            guessing += [run] * (summary.beats_guessing is False)
             thin += any(
                 site.groups[site.worst_group].small for site in sites if site.worst_group in site.groups
             )
@@ -114,19 +122,26 @@ def read_comparison(folder: Path) -> Comparison:
             row.baseline = None if row is baseline else baseline
     caveats = [*_caveats(manifest, partly_tested, thin), *dict.fromkeys(_unequal_terms(tables)), *notes]
     if withheld:
-        caveats.insert(0, f"In {counted(withheld, 'run')}, WTPR is incomplete: small groups were withheld.")
+        caveats.insert(
+            0,
+            f"In {counted(withheld, 'run')}, small groups were withheld. A figure that would lack them is "
+            "undefined and gives no verdict. Each run's report shows the other groups.",
+        )
+    if guessing:
+        caveats.insert(0, f"The model is no better than always guessing one class in {listed(guessing)}.")
     return Comparison(manifest, tables, not_completed, caveats)
 
 
 def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
+    whole = not any(site.withheld_groups for site in summary.sites.values())
     for metric in list(RATES)[1:]:
         rates = {
             name: rate for name, site in summary.sites.items() if (rate := getattr(site, metric)) is not None
         }
         yield from ((site, metric, rate) for site, rate in rates.items())
-        if rates:
+        if rates and whole:
             yield None, metric, fmean(rates.values())
-        if rates and metric == "wtpr":
+        if rates and whole and metric == "wtpr":
             yield None, "worst_site_wtpr", min(rates.values())
     cost = summary.cost
     shares = cost.sealing_bytes / (cost.bytes_down + cost.bytes_up), cost.sealing_seconds / cost.seconds
@@ -146,7 +161,10 @@ def _caveats(manifest: Manifest, partly_tested: list[str], thin: int) -> Iterato
             "model scores lower. comparison.csv has each site."
         )
     if partly_tested:
-        yield f"A site without test results is left out of the figures of {listed(partly_tested)}."
+        yield (
+            f"A site without test results is left out of the figures of {listed(partly_tested)}, which "
+            "therefore give no verdict."
+        )
     if thin:
         yield (
             f"In {counted(thin, 'run')}, a site's worst group has under {SMALL_GROUP} test examples, "

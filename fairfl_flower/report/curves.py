@@ -34,9 +34,9 @@ def validation_figure(points: Iterable[Point], summary: Summary) -> Figure | Non
     for quantity, site, _, round, value in points:
         if quantity in curves:
             curves[quantity].setdefault(site, {})[round] = value if quantity == "loss" else 100 * value
-    if not curves["accuracy"]:
+    if not (sites := curves["accuracy"] | curves["loss"]):
         return None
-    colours, caption = _legend(curves["accuracy"], summary.sites, summary.sites_worst_first(), "sites")
+    colours, caption = _legend(sites, summary.sites, summary.sites_worst_first(), "sites")
     charts = [
         line_chart(VALIDATION[quantity], lines, colours, [0] if quantity == "loss" else [0, 100])
         for quantity, lines in curves.items()

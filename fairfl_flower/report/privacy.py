@@ -50,7 +50,7 @@ def incomplete(summary: Summary) -> str | None:
         return None
     return (
         f"WTPR is incomplete at {listed(sites)}: groups with too few test examples to report were withheld, "
-        "and one of them may be served worse. No figure includes them."
+        "and one of them may be served worse. Accuracy and the figures over groups are undefined there."
     )
 
 

@@ -37,7 +37,7 @@ def run_page(folder: Path) -> str:
     return render(
         RUN_PAGE,
         run=summary,
-        untested=[name for name, site in summary.sites.items() if site.accuracy is None],
+        untested=[name for name, site in summary.sites.items() if not site.tested],
         worst=worst,
         worst_small=[
             each

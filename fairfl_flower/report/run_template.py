@@ -15,7 +15,8 @@ rate is likely {{ each.cell.ci|interval(0) }}%.</li>
 <tr><th>{{ name }}</th>
 {% for metric in headings %}
 <td>{{ site[metric]|percent }}<small class="quiet">{{ site.ci.get(metric)|interval }}</small>
-{%- if metric == "wtpr" and site.withheld_groups %}<small><b>incomplete</b></small>{% endif %}</td>
+{%- set bound = site.bound(metric) %}
+{%- if bound %}<small>{{ bound[0] }} {{ bound[1]|percent }}</small>{% endif %}</td>
 {% endfor %}
 <td class="text">{{ site.worst_group|plain }}
 {% if site.worst_group in site.groups and site.groups[site.worst_group].small %}
@@ -51,6 +52,7 @@ The figures below say nothing about how the model does there.</p></div>
 <div class="alert"><p><b>This run ended after round {{ run.rounds_completed }}</b>, because a site's privacy
 budget was spent. The results are those of the model so far.</p></div>
 {% endif %}
+{% for warning in run.warnings %}<div class="alert"><p>{{ warning }}</p></div>{% endfor %}
 {% if incomplete %}<div class="alert"><p>{{ incomplete }}</p></div>{% endif %}
 
 {% if untested|length < run.sites|length %}

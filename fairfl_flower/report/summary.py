@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from fairfl_flower.errors import UserError
-from fairfl_flower.metrics.fairness import SMALL_GROUP
+from fairfl_flower.metrics.fairness import METRICS, SMALL_GROUP
 from fairfl_flower.privacy.receipt import AllRuns, Training
 from fairfl_flower.storage import RUN_VERSION, require_version
 
@@ -47,8 +47,29 @@ class Site(BaseModel):
     groups: dict[str, Cell]
     groups_held: list[str] = []
     withheld_groups: list[str] = []
+    # Where groups are withheld, the figures over the others.
+    reported_only: dict[str, Rate | None] | None = None
     count_noise: float = 0
     logit_offsets: list[float] | None = None
+
+    @model_validator(mode="after")
+    def _no_figure_lacks_a_group(self) -> Self:
+        """Older runs stored the figures over the reported groups as the site's own."""
+        if self.withheld_groups and self.accuracy is not None:
+            self.reported_only, self.ci = {metric: getattr(self, metric) for metric in METRICS}, {}
+            for key in (*METRICS, "balanced_accuracy", "worst_group"):
+                setattr(self, key, None)
+        return self
+
+    @property
+    def tested(self) -> bool:
+        return self.accuracy is not None or bool(self.withheld_groups)
+
+    def bound(self, metric: str) -> tuple[str, float] | None:
+        """What is still known of a figure that a withheld group leaves undefined."""
+        side = {"wtpr": "at most", "btpr": "at least", "tprd": "at least"}.get(metric)
+        rate = (self.reported_only or {}).get(metric)
+        return None if side is None or rate is None else (side, rate)
 
 
 class Privacy(BaseModel):
@@ -88,6 +109,8 @@ class Summary(BaseModel):
     shared_test_set: bool
     sites: dict[str, Site] = Field(min_length=1)
     overall: Site | None = None
+    beats_guessing: bool | None = None
+    warnings: list[str] = []
     notes: list[str] = []
     privacy: dict[str, Privacy]
     outcome: dict[str, Any]
@@ -100,7 +123,7 @@ class Summary(BaseModel):
 
     def sites_worst_first(self) -> list[str]:
         """Those without a result come last."""
-        wtpr = {name: site.wtpr for name, site in self.sites.items()}
+        wtpr = {name: (site.reported_only or {}).get("wtpr", site.wtpr) for name, site in self.sites.items()}
         return sorted(wtpr, key=lambda name: (wtpr[name] is None, wtpr[name]))
 
     def groups_worst_first(self) -> list[str]:

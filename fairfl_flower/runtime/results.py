@@ -1,5 +1,6 @@
 """The files that a run leaves for people and programs."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,15 @@ import numpy as np
 import safetensors.numpy
 
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.fairness import METRICS, balanced_accuracy, site_metrics, site_summary
+from fairfl_flower.metrics.fairness import (
+    METRICS,
+    AgainstGuessing,
+    against_guessing,
+    balanced_accuracy,
+    reported_only,
+    site_metrics,
+    site_summary,
+)
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.privacy.receipt import PUBLIC, Receipt
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -26,6 +35,8 @@ WITH_OFFSETS = (
     "Each site's test results include its own logit offsets, fitted on its validation split. "
     "To apply them, give --site to predict or export."
 )
+# A file's name holds 255 bytes, with its ending.
+MAX_STEM_BYTES = 243
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,7 @@ def write_results(
         "balanced_accuracy",
         "trained",
         "simulated_seconds",
+        *(f"reported_{metric}" for metric in METRICS),
     ]
     write_csv(folder.path / "history.csv", history_columns, _history(folder, standing))
     write_csv(folder.path / "traces.csv", ["round", "quantity", "site", "group", "value"], _traces(folder))
@@ -74,7 +86,9 @@ def write_results(
 
 
 def site_model_file(site: str) -> str:
-    return f"site-models/{quote(site, safe='')}.safetensors"
+    if len(stem := quote(site, safe="")) > MAX_STEM_BYTES:
+        stem = f"{stem[:100]}+{hashlib.sha256(site.encode()).hexdigest()}"
+    return f"site-models/{stem}.safetensors"
 
 
 def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:
@@ -92,6 +106,8 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         pooled_scores = reduce(add, scores.values()) if scores else None
         overall = site_summary(reduce(add, test.values()), pooled_scores, groups, classes)
     notes = conversion_notes(experiment.model, federation.schema.shape, classes)
+    copies = len(test) if standing.shared_test_set else 1
+    judged = against_guessing(reduce(add, test.values(), untested), classes, copies)
     return {
         "format_version": RUN_VERSION,
         "status": "failed" if error else "completed",
@@ -113,12 +129,22 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
             for site, size in federation.sizes.items()
         },
         "overall": overall,
+        "beats_guessing": judged and judged.beats,
+        "warnings": [_guessing(judged)] if judged and not judged.beats else [],
         "privacy": _privacy(folder, standing),
         "outcome": outcome,
         "events": [event for journal in folder.journals() for event in journal["events"]],
         "notes": standing.notes + notes + [WITH_OFFSETS] * experiment.training.site_offsets,
         "cost": standing.cost,
     }
+
+
+def _guessing(judged: AgainstGuessing) -> str:
+    return (
+        "As far as the test examples can tell, the model is no better than always guessing one class: its "
+        f"balanced accuracy over all sites is {judged.model:.1%}, and guessing gives {judged.guessing:.1%}. "
+        "If the validation loss did not fall, try a lower training.lr; if it was still falling, more rounds."
+    )
 
 
 def _privacy(folder: RunFolder, standing: Standing) -> Tree:
@@ -165,6 +191,7 @@ def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
             if tree := journal["validation"].get(site):
                 counts = GroupCounts.from_tree(tree, len(tree["n"]))
                 row |= {"n": counts.n.sum(), "loss": counts.mean_loss, **site_metrics(counts)}
+                row |= {f"reported_{key}": rate for key, rate in (reported_only(counts) or {}).items()}
                 row["balanced_accuracy"] = balanced_accuracy(
                     counts, len(standing.strategy.federation.schema.classes)
                 )

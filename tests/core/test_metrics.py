@@ -103,3 +103,15 @@ def test_intervals_cover_the_truth():
 def test_impossible_counts_are_refused(tree):
     with pytest.raises(ValueError, match="its counts"):
         GroupCounts.from_tree(tree, group_count=2)
+
+
+@pytest.mark.parametrize("form", [list, np.array, np.uint8, np.float32, lambda hits: np.array(hits, bool)])
+def test_hits_count_alike_in_any_form(form):
+    tally = GroupCounts.tally([0, 0, 1, 1], form([1, 1, 0, 1]), [1, 1, 2, 4], group_count=2)
+    assert (tally.accuracy, tally.tpr.tolist(), tally.group_loss.tolist()) == (0.75, [1, 0.5], [1, 3])
+
+
+@pytest.mark.parametrize(("groups", "correct"), [([0, 1], [2, 1]), ([0, 1], [0.7, 0.2]), ([0, 2], [1, 1])])
+def test_a_tally_refuses_scores_for_hits_and_unknown_groups(groups, correct):
+    with pytest.raises(ValueError, match="should"):
+        GroupCounts.tally(np.array(groups), np.array(correct), np.zeros(2), group_count=2)

@@ -30,7 +30,8 @@ def test_a_small_cell_is_in_no_message_and_its_sites_wtpr_is_marked(quick_run, t
     a, b = summary["sites"]["a"], summary["sites"]["b"]
     assert (a["withheld_groups"], b["withheld_groups"]) == (["rare"], [])
     assert set(a["groups"]["rare"].values()) - {a["groups"]["rare"]["fpr"]} <= {None}
-    assert a["wtpr"] == min(a["groups"][group]["tpr"] for group in ("ill", "well"))
+    assert a["wtpr"] is None
+    assert a["reported_only"]["wtpr"] == min(a["groups"][group]["tpr"] for group in ("ill", "well"))
     scored = sum(n for field, n in sent if field == "evaluate.scores.positives")
     assert scored == 397
     assert "WTPR is incomplete at a:" in report_text(summary)
