@@ -15,7 +15,7 @@ from filelock import FileLock
 from fairfl_flower.errors import UserError
 
 # Raise it when a decoder's output changes.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 # Entries hold patients' data, so they do not stay for ever.
 KEPT_DAYS = 30
 

@@ -12,6 +12,7 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
 from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
+from fairfl_flower.datasets.readers.wfdb_format import parts_of
 from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
@@ -43,6 +44,8 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
     """One record, or all below a folder, in the form that the run trained on."""
     folder = path if path.is_dir() else path.parent
     headers = files_below(path, "*.hea", "INPUT") if path.is_dir() else [header_of(folder, path.name)]
+    segments = {part for header in headers for part in parts_of(header) if part != header}
+    headers = [header for header in headers if header not in segments] or headers
     form = Form.model_validate(schema.preprocessing)
     signals: list[np.ndarray] = []
     decode_each(
