@@ -12,5 +12,7 @@ class ImageOptions(Section):
     image_size: int | None = Field(default=None, ge=4, le=1024)
     # Grey or RGB. By default RGB if any image is stored in colour.
     channels: Literal[1, 3] | None = None
-    # The bits in use in 16-bit grey PNG and TIFF files. By default the fewest that hold every image.
+    # The bits in use in 16-bit PNG and TIFF files. By default the fewest that hold every image.
     bit_depth: int | None = Field(default=None, ge=8, le=16)
+    # What shows through transparent parts. By default the colours that are stored there.
+    background: Literal["white", "black"] | None = None

@@ -13,6 +13,8 @@ from fairfl_flower.datasets.images import ImageFile, decode_image, fit, survey_i
 from fairfl_flower.errors import UserError
 
 LARGEST_DEFAULT_SIZE = 128
+# The options that are arguments of `decode_image`.
+READING_KEYS = {"bit_depth", "background"}
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,13 @@ class ImageSet:
     def of_files(cls, files: Sequence[Path]) -> Self:
         return cls([str(file) for file in files], files.__getitem__, files)
 
-    def decoded(self, shape: tuple[int, ...], bit_depth: int = 16) -> np.ndarray:
+    def decoded(self, shape: tuple[int, ...], **reading: Any) -> np.ndarray:
+        """`reading` holds further arguments of `decode_image`."""
         return decode_once(
             self.names,
-            lambda index: decode_image(self.fetch(index), shape, bit_depth),
+            lambda index: decode_image(self.fetch(index), shape, **reading),
             files=self.files,
-            settings={"shape": shape, "bit_depth": bit_depth},
+            settings={"shape": shape, **reading},
         )
 
 
@@ -40,7 +43,7 @@ def decode_as_suits(
     images: ImageSet, options: ImageOptions
 ) -> tuple[np.ndarray, dict[str, Any], tuple[str, ...]]:
     """A Source's inputs, preprocessing and notes. What the options leave open is chosen from the images."""
-    sides, colour, bits = _survey(images).T
+    sides, colour, bits, transparent = _survey(images).T
     size = options.image_size or int(np.clip(sides.max(), 4, LARGEST_DEFAULT_SIZE))
     channels = options.channels or (3 if colour.any() else 1)
     # One depth for the whole set: a depth for each image would brighten the dark ones.
@@ -62,8 +65,14 @@ def decode_as_suits(
             f"{dark:,} of the 16-bit images stay under a sixteenth of white. If they come from a device "
             "with fewer bits, rescale them."
         )
-    preprocessing = {"image_size": size, "channels": channels, "bit_depth": depth}
-    return images.decoded((channels, size, size), depth), preprocessing, tuple(notes)
+    if transparent.any() and not options.background:
+        notes.append(
+            f"{transparent.sum():,} of {len(transparent):,} images have transparent parts, where the colours "
+            "stored beneath are read. dataset.background: white or black reads them as a viewer shows them."
+        )
+    reading = options.model_dump(include=READING_KEYS, exclude_defaults=True) | {"bit_depth": depth}
+    preprocessing = {"image_size": size, "channels": channels, **reading}
+    return images.decoded((channels, size, size), **reading), preprocessing, tuple(notes)
 
 
 def resized(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

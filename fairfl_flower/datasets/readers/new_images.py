@@ -7,7 +7,7 @@ import numpy as np
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each
 from fairfl_flower.datasets.image_files import list_folder
-from fairfl_flower.datasets.image_sets import ImageSet
+from fairfl_flower.datasets.image_sets import READING_KEYS, ImageSet
 from fairfl_flower.datasets.images import decode_image
 from fairfl_flower.datasets.parquet_images import is_parquet, parquet_files, parquet_images, stored_names
 from fairfl_flower.datasets.schema import Schema
@@ -19,12 +19,12 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
     ids, images = _find(path, None if settings.table else settings.file)
     if not ids:
         raise UserError(f"There are no images in {path}.")
-    bit_depth = schema.preprocessing.get("bit_depth", 16)
+    reading = {key: value for key, value in schema.preprocessing.items() if key in READING_KEYS}
     pixels = np.empty((len(ids), *schema.shape), np.uint8)
     rows = iter(pixels)
     decode_each(
         images.names,
-        lambda index: decode_image(images.fetch(index), schema.shape, bit_depth),
+        lambda index: decode_image(images.fetch(index), schema.shape, **reading),
         lambda image: np.copyto(next(rows), image),
     )
     return ids, pixels
