@@ -41,7 +41,7 @@ def build_model(
     if settings.batch_norm == "group":
         normalisation.to_group_norm(model)
     if starting and settings.weights:
-        transfer.load_file(model, settings.weights, settings.name)
+        transfer.load_file(model, settings.weights, settings.name, shape)
     if settings.freeze:
         transfer.freeze_backbone(model)
     if settings.batch_norm == "frozen":
