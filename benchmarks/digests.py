@@ -39,11 +39,9 @@ TABLE = {
     "model.name": "mlp",
 }
 TREES = TABLE | {"model.name": "xgboost", "training.lr": 0.3, "strategy.eta": 0.5}
+PLAIN = "fedavg mwr mwr-plus afl fairfed fedminmax fedntd fedprox gifair incentive qfedavg term"
 # Label -> the method, and its other settings.
-CASES = {
-    name: (name, {})
-    for name in "fedavg mwr mwr-plus afl fairfed fedminmax fedntd fedprox gifair incentive qfedavg term".split()  # noqa: SIM905
-} | {
+CASES = {name: (name, {}) for name in PLAIN.split()} | {
     "bounded-group-loss": ("bounded-group-loss", {"strategy.zeta": 0.3}),
     "long-term-fairness": ("long-term-fairness", {"training.participation": 0.5}),
     "reputation": ("reputation", {"strategy.warm_up_rounds": 2}),

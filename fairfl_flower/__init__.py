@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from fairfl_flower.api import check, resume, run, submit, write_report
     from fairfl_flower.clients.local import Local
     from fairfl_flower.comparison import compare
+    from fairfl_flower.federation.method import Method
     from fairfl_flower.inference.export import export
     from fairfl_flower.inference.prediction import predict
     from fairfl_flower.privacy.plan import Planned
-    from fairfl_flower.strategies.base import Method
 
 __all__ = [
     "Local",
@@ -38,7 +38,7 @@ switch_off_telemetry()
 
 _MODULES = {
     "Local": "clients.local",
-    "Method": "strategies.base",
+    "Method": "federation.method",
     "Planned": "privacy.plan",
     "compare": "comparison",
     "export": "inference.export",

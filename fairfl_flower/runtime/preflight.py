@@ -17,6 +17,8 @@ from fairfl_flower.datasets.schema import Description, Schema, agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.members import Federation
+from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.models import build_model, check_settings, conversion_notes, get_weights, trainable_names
 from fairfl_flower.models.trees import BoostedTrees
@@ -26,8 +28,6 @@ from fairfl_flower.runtime.privacy_warnings import privacy_warnings
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.federation import Federation
 from fairfl_flower.trees import Weights
 
 # Fewer optimiser steps than this seldom move a new network off the commonest class.

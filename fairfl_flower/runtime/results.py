@@ -13,6 +13,7 @@ from urllib.parse import quote
 import numpy as np
 import safetensors.numpy
 
+from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.fairness import (
     METRICS,
@@ -28,7 +29,6 @@ from fairfl_flower.privacy.receipt import PUBLIC, Receipt
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.storage import RUN_VERSION, write_atomically
-from fairfl_flower.strategies.base import Method
 from fairfl_flower.trees import Tree, Weights
 
 WITH_OFFSETS = (

@@ -4,9 +4,9 @@ from fairfl_flower.clients.protocol import DESCRIBE, Briefing
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid
-from fairfl_flower.strategies.exchange import Exchange
 from fairfl_flower.trees import Tree
 
 

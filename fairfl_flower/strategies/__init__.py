@@ -1,5 +1,7 @@
 """One file for each method: its settings, its half on the server and its half at a site."""
 
+import sys
+from importlib import import_module
 from typing import Any
 
 from fairfl_flower import plugins
@@ -7,7 +9,7 @@ from fairfl_flower.config import StrategySettings
 from fairfl_flower.config.layers import validate
 from fairfl_flower.config.section import Section
 from fairfl_flower.errors import UserError
-from fairfl_flower.strategies.base import Method
+from fairfl_flower.federation.method import Method
 
 BUILT_IN = {
     "fedavg": "fairfl_flower.strategies.fedavg:FedAvg",
@@ -29,6 +31,12 @@ BUILT_IN = {
     "xgboost-bagging": "fairfl_flower.strategies.boosting:Bagging",
     "xgboost-cyclic": "fairfl_flower.strategies.boosting:Cyclic",
 }
+
+# A method that began as a copy of a released one imports the engine from here.
+for _old, _new in {"base": "method", "federation": "members"}.items():
+    sys.modules[f"{__name__}.{_old}"] = import_module(f"fairfl_flower.federation.{_new}")
+for _same in ("averaging", "exchange", "requirements", "round", "spool", "updates"):
+    sys.modules[f"{__name__}.{_same}"] = import_module(f"fairfl_flower.federation.{_same}")
 
 
 def find_method(name: str) -> type[Method]:

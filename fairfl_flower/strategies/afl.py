@@ -14,12 +14,12 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.strategies.averaging import weighted_mean
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.round import Round
 from fairfl_flower.strategies.simplex import ascend
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree, Weights
 
 

@@ -14,11 +14,11 @@ import torch
 from pydantic import Field
 
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.models import get_weights, set_weights
 from fairfl_flower.models.trees import BoostedTrees, trees_of, with_trees
 from fairfl_flower.strategies.mwr import MWR, MWRSite
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree, Weights, non_finite
 
 

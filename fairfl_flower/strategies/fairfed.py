@@ -17,13 +17,13 @@ from pydantic import NonNegativeFloat
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.requirements import require_known
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.strategies.averaging import weighted_mean
-from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.group_weights import pooled_training
-from fairfl_flower.strategies.requirements import require_known
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Weights
 
 

@@ -1,6 +1,6 @@
 """FedAvg (McMahan et al. 2017): the mean of the sites' models, weighted by their training examples."""
 
-from fairfl_flower.strategies.base import Method
+from fairfl_flower.federation.method import Method
 
 
 class FedAvg(Method):

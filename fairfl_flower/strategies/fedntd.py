@@ -18,9 +18,9 @@ from torch.nn.functional import cross_entropy, kl_div
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.round import Round
 
 
 class FedNTDSite(Local):

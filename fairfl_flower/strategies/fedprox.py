@@ -11,8 +11,8 @@ import torch
 from pydantic import NonNegativeFloat
 
 from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.strategies.base import Method
 
 
 class FedProxSite(Local):

@@ -20,11 +20,11 @@ from pydantic import Field
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.requirements import require_known, require_sgd
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.privacy.plan import TRAINING_COUNTS
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.requirements import require_known, require_sgd
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
 
 

@@ -6,10 +6,10 @@ from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
 
 

@@ -19,12 +19,12 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.requirements import require_known
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.models import set_weights
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.requirements import require_known
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
 
 # Models to be scored travel together up to this size, since every exchange has a fixed cost.

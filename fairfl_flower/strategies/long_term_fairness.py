@@ -19,10 +19,10 @@ from pydantic import Field, NonNegativeFloat
 from fairfl_flower.clients.conditions import conditions
 from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
 
 

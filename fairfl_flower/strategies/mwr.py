@@ -23,12 +23,12 @@ from fairfl_flower.clients.likelihoods import group_likelihoods
 from fairfl_flower.clients.local import Local
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
-from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.floor import best_group_floor, breach_text, paper_threshold
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree
 
 SMALLEST_LIKELIHOOD = 0.001

@@ -19,14 +19,14 @@ from pydantic import Field
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.datasets.sensors import describe
+from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies import cells, matching
-from fairfl_flower.strategies.averaging import weighted_mean
-from fairfl_flower.strategies.base import Method
 from fairfl_flower.strategies.floor import best_group_floor, breach_text
 from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree, Weights
 
 # The floor's, as MWR's are by default.

@@ -17,12 +17,12 @@ import torch
 from pydantic import PositiveFloat
 
 from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.requirements import require_sgd
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.strategies.averaging import weighted_mean
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.requirements import require_sgd
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree, Weights
 
 

@@ -20,11 +20,11 @@ from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.strategies.averaging import weighted_mean
-from fairfl_flower.strategies.base import Method
-from fairfl_flower.strategies.round import Round
+from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update, losses_of
 from fairfl_flower.strategies.simplex import softmax
-from fairfl_flower.strategies.updates import Update, losses_of
 from fairfl_flower.trees import Weights
 
 

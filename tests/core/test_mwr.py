@@ -16,10 +16,10 @@ from fairfl_flower.clients import likelihoods
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy import laplace
 from fairfl_flower.spreadsheet import read_csv
-from fairfl_flower.strategies.averaging import weighted_mean
 from fairfl_flower.strategies.floor import best_group_floor, paper_threshold
 from fairfl_flower.strategies.mwr import MWR, MWRSite
 from tests.support import assert_same_weights

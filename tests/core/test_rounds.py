@@ -192,7 +192,7 @@ def test_updates_on_disk_and_a_narrow_window_change_nothing(quick_run, monkeypat
         under_way.append(len(grid._replies))
         return pull(grid, ids)
 
-    monkeypatch.setattr("fairfl_flower.strategies.spool.IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("fairfl_flower.federation.spool.IN_MEMORY_BYTES", 1)
     monkeypatch.setattr("fairfl_flower.runtime.simulation.usable_cores", lambda: 1)
     monkeypatch.setattr(LocalGrid, "pull_messages", counting)
     assert_same_weights(quick_run(settings), expected)

@@ -9,12 +9,12 @@ from torch import nn
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.federation.exchange import Exchange
+from fairfl_flower.federation.members import Federation
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies import find_method
-from fairfl_flower.strategies.exchange import Exchange
-from fairfl_flower.strategies.federation import Federation
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.updates import Update
 
 RECEIVED = [1, 2]
 TRAINED = [[0.8, 2.2], [1.1, 1.7], [0.6, 2.0]]

@@ -11,14 +11,14 @@ from flwr.serverapp.strategy import Strategy
 from fairfl_flower.clients.local import Local
 from fairfl_flower.config.section import Section
 from fairfl_flower.errors import RunFailed
+from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.exchange import Exchange
+from fairfl_flower.federation.members import Federation
+from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.spool import Spool
+from fairfl_flower.federation.updates import Update, first_mismatch
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
-from fairfl_flower.strategies.averaging import weighted_mean
-from fairfl_flower.strategies.exchange import Exchange
-from fairfl_flower.strategies.federation import Federation
-from fairfl_flower.strategies.round import Round
-from fairfl_flower.strategies.spool import Spool
-from fairfl_flower.strategies.updates import Update, first_mismatch
 from fairfl_flower.trees import Tree, Weights, non_finite
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from fairfl_flower.errors import UserError, suggestion
-from fairfl_flower.strategies.federation import Federation
+from fairfl_flower.federation.members import Federation
 
 
 def require_sgd(federation: Federation, reason: str) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 from flwr.app import Message, MessageType
 
 from fairfl_flower.errors import RunFailed
+from fairfl_flower.federation.exchange import Exchange
+from fairfl_flower.federation.members import Federation
+from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.privacy.receipt import Receipt
 from fairfl_flower.randomness import keyed_rng
-from fairfl_flower.strategies.exchange import Exchange
-from fairfl_flower.strategies.federation import Federation
-from fairfl_flower.strategies.updates import Update
 from fairfl_flower.trees import Tree, Weights
 
 Parsed = TypeVar("Parsed")
