@@ -26,6 +26,9 @@ class Federation:
     def sites_per_round(self) -> int:
         return max(int(self.experiment.training.participation * len(self.sizes) + 0.5), 1)
 
+    def parameters_of(self, model: Weights) -> Weights:
+        return {name: model[name] for name in self.parameters}
+
     def vector(self, model: Weights) -> np.ndarray:
         """The trainable parameters end to end, in float64."""
         return np.concatenate([model[name].ravel() for name in self.parameters], dtype=np.float64)

@@ -19,6 +19,7 @@ from fairfl_flower.federation.spool import Spool
 from fairfl_flower.federation.updates import Update, first_mismatch
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.protocol.payloads import Payload
 from fairfl_flower.trees import Tree, Weights, non_finite
 
 logger = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ class Method(Strategy):
         """The keys of the experiment's `strategy` section, beside `name`."""
 
     local: ClassVar[type[Local]] = Local
+    # The form of `update.extra`. An update that does not fit is rejected.
+    Extra: ClassVar[type[Payload] | None] = None
     # Whether the sites send group likelihoods, which `privacy.likelihood_epsilon` covers.
     releases_likelihoods: ClassVar[bool] = False
     # Whether it needs `model.name: xgboost` instead of a network.
@@ -111,6 +114,11 @@ class Method(Strategy):
             if fault := self.fault_in(reply["update"]["model"], like=round.model):
                 raise ValueError(fault)
             reply["update"]["model"] = spool.keep(reply["update"]["model"])
+            if self.Extra:
+                groups, parameters = {"groups": len(validation.n)}, self.federation.parameters_of(round.model)
+                reply["update"]["extra"] = self.Extra.checked(reply["update"]["extra"], groups, parameters)
+            if reply["update"]["training"] is None and self.needs_training_counts:
+                raise ValueError("it has no training counts")
             update = Update.from_tree(reply["update"], site, self.federation.sizes[site], validation)
             self.check(update)
             return validation, update
@@ -169,6 +177,10 @@ class Method(Strategy):
         )
         self.round = Round(self.federation, exchange, to_weights(arrays))
         return self.round
+
+    @property
+    def needs_training_counts(self) -> bool:
+        return self.local.measures_training is True
 
     def fault_in(self, model: Weights, like: Weights) -> str | None:
         return first_mismatch(model, like)

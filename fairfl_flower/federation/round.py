@@ -15,6 +15,7 @@ from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.privacy.receipt import Receipt
+from fairfl_flower.protocol.payloads import Payload
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.trees import Tree, Weights
 
@@ -62,8 +63,13 @@ class Round:
         *,
         model: Weights | None = None,
         sites: Sequence[str] | None = None,
+        expect: type[Payload] = Payload,
+        lengths: Mapping[str, int] | None = None,
     ) -> dict[str, Tree]:
-        """A further exchange: the answer of `Local.<topic>` at each site that replies, in order."""
+        """A further exchange: the answer of `Local.<topic>` at each site that replies, in order.
+
+        An answer that does not fit `expect`, whose named axes have these `lengths`, is rejected.
+        """
 
         def request(site: str) -> Tree:
             given = instruction(site) if callable(instruction) else instruction
@@ -71,7 +77,11 @@ class Round:
 
         sites = self.federation.sites if sites is None else sites
         requests = (self.exchange.request(site, MessageType.QUERY, request(site)) for site in sites)
-        return self.collect(self.exchange.send(requests), lambda _, answer: answer, sites)
+        known = {"groups": len(self.federation.schema.groups), **(lengths or {})}
+        parameters = self.federation.parameters_of(self.model)
+        return self.collect(
+            self.exchange.send(requests), lambda _, answer: expect.checked(answer, known, parameters), sites
+        )
 
     def collect(
         self,

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.protocol.payloads import LARGEST
 from fairfl_flower.trees import Tree, Weights
 
 
@@ -40,8 +41,12 @@ class Update:
 
     @classmethod
     def from_tree(cls, tree: Tree, site: str, examples: int, validation: GroupCounts) -> Self:
-        training = tree["training"] and GroupCounts.from_tree(tree["training"], len(validation.n))
-        return cls(site, examples, tree["model"], validation, training, tree["extra"], float(tree["seconds"]))
+        training = (
+            None if tree["training"] is None else GroupCounts.from_tree(tree["training"], len(validation.n))
+        )
+        if not 0 <= (seconds := float(tree["seconds"])) <= LARGEST:
+            raise ValueError("its training time is impossible")
+        return cls(site, examples, tree["model"], validation, training, tree["extra"], seconds)
 
 
 def losses_of(updates: list[Update]) -> np.ndarray:

@@ -99,4 +99,6 @@ class GroupCounts:
             raise ValueError(f"its counts do not cover the {group_count} groups")
         if (correct < 0).any() or (correct > n).any() or noise < 0:
             raise ValueError("its counts are impossible")
+        if (loss < 0).any():
+            raise ValueError("it gives a negative loss")
         return cls(n, correct, loss, noise, withheld if withheld.any() else None)

@@ -11,7 +11,7 @@ A site sends only its new trees. Lambda moves once a round, by the received mode
 from typing import Any
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.round import Round
@@ -23,6 +23,9 @@ from fairfl_flower.trees import Tree, Weights, non_finite
 
 
 class BoostingSite(MWRSite):
+    class Instruction(MWRSite.Instruction):
+        sites: PositiveInt
+
     model: BoostedTrees
 
     @classmethod

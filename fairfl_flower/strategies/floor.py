@@ -4,7 +4,13 @@ import numpy as np
 
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.intervals import least_fall
+from fairfl_flower.protocol.payloads import Payload
 from fairfl_flower.trees import Tree
+
+
+class Breach(Payload):
+    btpr: float
+    floor: float
 
 
 def paper_threshold(counts: GroupCounts, eta: float) -> float | None:

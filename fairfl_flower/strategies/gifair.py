@@ -15,7 +15,7 @@ from collections import Counter
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
@@ -25,10 +25,14 @@ from fairfl_flower.federation.requirements import require_known, require_sgd
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.privacy.plan import TRAINING_COUNTS
+from fairfl_flower.protocol.payloads import Payload
 from fairfl_flower.trees import Tree
 
 
 class GIFAIRSite(Local):
+    class Instruction(Payload):
+        multiplier: PositiveFloat
+
     releases = (TRAINING_COUNTS,)
 
     def loss(self, batch: Batch) -> torch.Tensor:
@@ -49,6 +53,9 @@ class GIFAIR(Method):
         strength: float = Field(default=0.5, ge=0, lt=1)
         # Lists of sites. A site in none is a cohort of its own.
         cohorts: list[list[str]] = Field(default_factory=list)
+
+    class Extra(Payload):
+        loss: NonNegativeFloat | None
 
     local = GIFAIRSite
 
@@ -71,10 +78,6 @@ class GIFAIR(Method):
     def instruct(self, round: Round, site: str) -> Tree:
         round.trace("loss multiplier", {site: self.multipliers[site]})
         return {"multiplier": self.multipliers[site]}
-
-    def check(self, update: Update) -> None:
-        if not isinstance(update.extra["loss"], float | None):
-            raise ValueError("its loss is not a number")
 
     def observe(self, round: Round, updates: list[Update]) -> None:
         self.losses |= {each.site: each.extra["loss"] for each in updates if each.extra["loss"] is not None}

@@ -10,11 +10,15 @@ from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES
+from fairfl_flower.protocol.payloads import GroupSizes, GroupWeights, Payload
 from fairfl_flower.trees import Tree
 
 
 class GroupWeightedSite(Local):
     """Multiplies each example's loss by its group's entry in the instruction's `weights`."""
+
+    class Instruction(Payload):
+        weights: GroupWeights
 
     measures_training = True
     queries = ("group_sizes",)
@@ -35,9 +39,13 @@ class GroupWeightedSite(Local):
         return max(self.instruction["weights"])
 
 
+class Sizes(Payload):
+    sizes: GroupSizes
+
+
 def ask_group_shares(round: Round) -> np.ndarray:
     """Each group's share of all training examples."""
-    sizes = np.sum([answer["sizes"] for answer in round.ask("group_sizes").values()], axis=0)
+    sizes = np.sum([answer["sizes"] for answer in round.ask("group_sizes", expect=Sizes).values()], axis=0)
     return sizes / max(sizes.sum(), 1)
 
 

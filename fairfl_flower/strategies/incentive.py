@@ -13,10 +13,10 @@ without the site, or with `contribution: size` its share of the round's examples
 not bids. An absent site has no q or c, but is still paid what it is owed.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.federation.method import Method
@@ -25,10 +25,26 @@ from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.models import set_weights
+from fairfl_flower.protocol.payloads import (
+    LARGEST,
+    Numbers,
+    Payload,
+)
 from fairfl_flower.trees import Tree
 
 # Models to be scored travel together up to this size, since every exchange has a fixed cost.
 BYTES_AT_ONCE = 64_000_000
+
+
+class Scores(Payload):
+    correct: Annotated[np.ndarray, Numbers("models", least=0)]
+    n: int = Field(ge=0, le=LARGEST)
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.correct.max() > self.n:
+            raise ValueError("'correct' is over 'n'")
+        return self
 
 
 class IncentiveSite(Local):
@@ -91,7 +107,9 @@ class Incentive(Method):
         for first in range(0, len(coalitions), at_once):
             chosen = coalitions[first : first + at_once]
             models = [self.aggregate(round, each) if each else round.model for each in chosen]
-            batches.append(round.ask("scores", {"models": models}))
+            batches.append(
+                round.ask("scores", {"models": models}, expect=Scores, lengths={"models": len(models)})
+            )
         # Only the sites that scored every model, so that all are scored on the same examples.
         judges = [site for site in batches[0] if all(site in batch for batch in batches)]
         correct = np.zeros(len(coalitions))

@@ -23,6 +23,10 @@ from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.protocol.payloads import (
+    LARGEST,
+    Payload,
+)
 from fairfl_flower.trees import Tree
 
 
@@ -40,6 +44,11 @@ class LongTermFairness(Method):
         beta: float = Field(default=0.15, ge=0, le=1)
         v: NonNegativeFloat = 1
         alpha: NonNegativeFloat = 0.1
+
+    class Context(Payload):
+        available: bool
+        cpu: float = Field(ge=1 / LARGEST)
+        bandwidth: float = Field(ge=1 / LARGEST)
 
     local = LongTermFairnessSite
 
@@ -70,7 +79,7 @@ class LongTermFairness(Method):
                     megabytes / now["bandwidth"],
                 ]
             )
-            for site, now in round.ask("context").items()
+            for site, now in round.ask("context", expect=self.Context).items()
             if now["available"]
         }
         times = {site: self.optimistic_time(site, x) for site, x in self.contexts.items()}

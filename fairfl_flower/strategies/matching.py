@@ -30,6 +30,7 @@ FAULTS = {
     "resolution": (0.05, 1, 0.32),
     "brightness": (0.02, 4, 0.32),
 }
+SIGNATURE_LENGTH = 6
 NOISE_LADDER = (0, 0.04, 0.1, 0.2, 0.35, 0.55, 0.85, 1.4)
 
 

@@ -13,13 +13,14 @@ docs/mwr.md says where this settles what the paper leaves open.
 """
 
 import math
+from typing import Annotated
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch.nn.functional import cross_entropy
 
-from fairfl_flower.clients.likelihoods import group_likelihoods
+from fairfl_flower.clients.likelihoods import TOLERANCE, group_likelihoods
 from fairfl_flower.clients.local import Local
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.datasets.examples import Batch
@@ -28,13 +29,17 @@ from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
-from fairfl_flower.strategies.floor import best_group_floor, breach_text, paper_threshold
+from fairfl_flower.protocol.payloads import GroupWeights, Numbers, Payload
+from fairfl_flower.strategies.floor import Breach, best_group_floor, breach_text, paper_threshold
 from fairfl_flower.trees import Tree
 
 SMALLEST_LIKELIHOOD = 0.001
 
 
 class MWRSite(Local):
+    class Instruction(Payload):
+        p: Annotated[np.ndarray, Numbers("groups", least=SMALLEST_LIKELIHOOD)]
+
     queries = ("likelihoods",)
     releases = (GROUP_SIZES, TRAINING_COUNTS)
 
@@ -111,7 +116,9 @@ class MWRSite(Local):
 
     def finish(self) -> Tree:
         self.memory |= {"log_lambda": self.log_lambda, "latest_loss": self.latest_loss}
-        return {"weights": self.weights * (self.shares > 0), "breach": self.breach}
+        # The weights average 1 over the true shares, so a few rounds' would undo the likelihoods' noise.
+        noised = self.experiment.privacy.likelihood_epsilon is not None
+        return {"weights": None if noised else self.weights * (self.shares > 0), "breach": self.breach}
 
 
 def _shares(sizes: np.ndarray) -> np.ndarray:
@@ -127,27 +134,28 @@ class MWR(Method):
         max_best_drop: float = Field(default=0.03, ge=0, le=1)
         pull_back: Share = 0.25
 
+    class Likelihoods(Payload):
+        likelihoods: Annotated[np.ndarray, Numbers("groups", least=0, most=1 + TOLERANCE)]
+
+    class Extra(Payload):
+        weights: GroupWeights | None
+        breach: Breach | None
+
     local = MWRSite
     releases_likelihoods = True
 
     def prepare(self, round: Round) -> None:
-        likelihoods = [answer["likelihoods"] for answer in round.ask("likelihoods").values()]
+        answers = round.ask("likelihoods", expect=self.Likelihoods)
+        likelihoods = [answer["likelihoods"] for answer in answers.values()]
         self.p = np.maximum(np.mean(likelihoods, axis=0), SMALLEST_LIKELIHOOD)
 
     def instruct(self, round: Round, site: str) -> Tree:
         return {"p": self.p}
 
-    def check(self, update: Update) -> None:
-        weights, breach = update.extra["weights"], update.extra["breach"]
-        if (weights.shape, weights.dtype.kind) != (self.p.shape, "f"):
-            raise ValueError("it does not give a weight for each group")
-        if breach and not all(isinstance(breach[key], float) for key in ("btpr", "floor")):
-            raise ValueError("its floor event holds no rates")
-
     def observe(self, round: Round, updates: list[Update]) -> None:
         for update in updates:
-            weights = update.extra["weights"]
-            round.trace_groups("group weight", np.where(weights > 0, weights, np.nan), update.site)
+            if (weights := update.extra["weights"]) is not None:
+                round.trace_groups("group weight", np.where(weights > 0, weights, np.nan), update.site)
             if breach := update.extra["breach"]:
                 round.event(update.site, "floor", breach_text(breach))
 

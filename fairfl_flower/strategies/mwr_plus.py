@@ -12,6 +12,7 @@ The site's half is in mwr_plus_site.py, steps 1 and 2 in matching.py, and the ar
 """
 
 from itertools import starmap
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -24,9 +25,10 @@ from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.protocol.payloads import Numbers, Payload
 from fairfl_flower.strategies import cells, matching
 from fairfl_flower.strategies.floor import best_group_floor, breach_text
-from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
+from fairfl_flower.strategies.mwr_plus_site import Imitations, MWRPlusSite, Profile
 from fairfl_flower.trees import Tree, Weights
 
 # The floor's, as MWR's are by default.
@@ -42,6 +44,9 @@ class MWRPlus(Method):
         hold_best: bool = True
         max_best_drop: float = Field(default=0.03, ge=0, le=1)
 
+    class Extra(Payload):
+        tally: Annotated[np.ndarray, Numbers(2, "views", "groups", least=0)] | None
+
     local = MWRPlusSite
 
     def setup(self) -> None:
@@ -51,7 +56,7 @@ class MWRPlus(Method):
         self.records: dict[str, Tree] = {site: {} for site in self.row}
 
     def prepare(self, round: Round) -> None:
-        profiles = round.ask("profile")
+        profiles = round.ask("profile", expect=Profile)
         told = np.zeros((len(self.row), len(self.federation.schema.groups)))
         for site, profile in profiles.items():
             told[self.row[site]] = profile["sizes"]
@@ -73,6 +78,8 @@ class MWRPlus(Method):
             "imitations",
             lambda site: {"signatures": [signatures[k] for k in others[site]]},
             sites=list(kinds),
+            expect=Imitations,
+            lengths={"targets": len(signatures) - 1},
         )
         for site, answer in answers.items():
             pairs = zip(others[site], answer["sensors"], strict=True)
@@ -98,10 +105,8 @@ class MWRPlus(Method):
         return weights / means[:, None], shares, float(shares @ means)
 
     def check(self, update: Update) -> None:
-        shape = (2, 1 + len(self.imitations[update.site]), self.weights.shape[1])
-        if (tally := update.extra["tally"]) is None:
-            return
-        if tally.shape != shape or not ((tally[1] >= 0) & (tally[1] <= tally[0])).all():
+        tally, views = update.extra["tally"], 1 + len(self.imitations[update.site])
+        if tally is not None and (tally.shape[1] != views or (tally[1] > tally[0]).any()):
             raise ValueError("its tally of training mistakes is impossible")
 
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:

@@ -23,10 +23,15 @@ from fairfl_flower.federation.requirements import require_sgd
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.protocol.payloads import LikeParameters, Payload
 from fairfl_flower.trees import Tree, Weights
 
 
 class ScaffoldSite(Local):
+    class Instruction(Payload):
+        c: LikeParameters
+        heard: int
+
     releases = ()
 
     def start(self, validation: GroupCounts) -> None:
@@ -69,6 +74,9 @@ class Scaffold(Method):
         server_lr: PositiveFloat = 1
         weighting: Literal["size", "uniform"] = "size"
 
+    class Extra(Payload):
+        change: LikeParameters
+
     local = ScaffoldSite
 
     def setup(self) -> None:
@@ -89,11 +97,6 @@ class Scaffold(Method):
         mean = weighted_mean([each.model for each in updates], [self.shares[each.site] for each in updates])
         received, target = self.federation.vector(round.model), self.federation.vector(mean)
         return self.federation.with_vector(mean, received + self.settings.server_lr * (target - received))
-
-    def check(self, update: Update) -> None:
-        for name, c in self.c.items():
-            if ((change := update.extra["change"][name]).shape, change.dtype.kind) != (c.shape, "f"):
-                raise ValueError(f"its change of control variate does not fit '{name}'")
 
     def observe(self, round: Round, updates: list[Update]) -> None:
         for update in updates:

@@ -53,6 +53,10 @@ class TERM(Method):
 
     local = TERMSite
 
+    @property
+    def needs_training_counts(self) -> bool:
+        return self.settings.over == "sites"
+
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         if self.settings.over == "examples":
             return super().aggregate(round, updates)

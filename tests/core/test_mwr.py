@@ -103,9 +103,23 @@ def test_each_site_adds_noise_of_scale_two_over_n_epsilon(quick_run, monkeypatch
     assert first["privacy"]["site-0"] == {"epsilon": None, "delta": None, "likelihood_epsilon": 0.8}
 
 
-def test_epsilon_zero_reveals_nothing(quick_run):
+def test_at_epsilon_zero_the_likelihoods_are_uniform(quick_run):
     summary = quick_run({"privacy.likelihood_epsilon": 0, "training.rounds": 1})
     assert list(summary["outcome"]["group_likelihood"].values()) == pytest.approx([0.1] * 10)
+
+
+@pytest.mark.parametrize(("epsilon", "recovered"), [(None, True), (0, False), (0.8, False)])
+def test_the_weights_that_a_site_sends_do_not_undo_the_noise(quick_run, tmp_path, epsilon, recovered):
+    """Each round's weights average 1 over the site's examples: one equation in its true shares."""
+    labels = np.repeat([0, 1, 2], [40, 100, 260])
+    inputs = np.random.default_rng(0).normal(labels, 1)
+    (tmp_path / "t.csv").write_text("x,y\n" + "".join(map("{},{}\n".format, inputs, labels)))
+    table = {"dataset": {"name": "csv", "path": tmp_path / "t.csv", "label": "y"}, "clients.count": 1}
+    summary = quick_run(table | {"privacy.likelihood_epsilon": epsilon, "strategy.eta": 0.1})
+    sent = np.reshape([float(row["value"]) for row in read_csv(summary["folder"] / "traces.csv")], (-1, 3))
+    shares = np.linalg.lstsq(sent, np.ones(len(sent)))[0]
+    assert np.allclose(shares, [0.1, 0.25, 0.65], atol=0.01) == recovered
+    assert bool(len(sent)) == recovered
 
 
 # Step 2: the mixture.
@@ -114,7 +128,7 @@ def test_epsilon_zero_reveals_nothing(quick_run):
 def test_the_mixture_weighs_sites_equally_and_has_a_floor():
     answers = {"a": {"likelihoods": np.array([0.9, 0.1, 0])}, "b": {"likelihoods": np.array([0.3, 0.7, 0])}}
     method = MWR(MWR.Settings(), SimpleNamespace(sizes={"a": 10, "b": 1000}))
-    method.prepare(SimpleNamespace(ask=lambda topic: answers))
+    method.prepare(SimpleNamespace(ask=lambda topic, **_: answers))
     assert method.p == pytest.approx([0.6, 0.4, 0.001])
 
 

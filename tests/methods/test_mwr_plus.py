@@ -206,7 +206,7 @@ def test_any_number_of_sensors_makes_few_kinds():
 
 
 def test_the_drawn_share_is_degraded_and_the_rest_is_untouched():
-    schema = SimpleNamespace(mean=(0.5,), std=(0.25,))
+    schema = SimpleNamespace(kind="image", mean=(0.5,), std=(0.25,))
     instruction = {"sensors": [{"brightness": 0.5}], "shares": [0.25, 0.75], "weights": [[1, 1], [1, 1]]}
     site = MWRPlusSite(
         "a", 1, None, None, instruction, {}, None, torch.device("cpu"), SimpleNamespace(schema=schema), None

@@ -1,0 +1,1 @@
+"""What server and site say to each other inside the seal."""
