@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.evaluation import predict_logits
+from fairfl_flower.clients.private_evaluation import predict_apart
 from fairfl_flower.clients.private_training import train_privately
 from fairfl_flower.clients.release import PrivateRelease, Release
 from fairfl_flower.clients.training import train
@@ -101,4 +102,6 @@ class Local:
         return self.release.counts(examples, self.logits)
 
     def logits(self, examples: Examples) -> torch.Tensor:
+        if self.release.private:
+            return predict_apart(self, examples)
         return predict_logits(self.model, examples, self.device, self.experiment.training.batch_size)

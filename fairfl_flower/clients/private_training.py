@@ -1,5 +1,6 @@
 """DP-SGD (Abadi et al. 2016): the training loop under `privacy.epsilon`."""
 
+import copy
 import secrets
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,10 @@ from fairfl_flower.clients.release import PrivateRelease
 from fairfl_flower.clients.training import fresh_optimizer
 from fairfl_flower.datasets.examples import Batch, Examples
 from fairfl_flower.datasets.inputs import scaled
-from fairfl_flower.privacy.gradients import examples_at_once, trainable
+from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.models import build_model
+from fairfl_flower.privacy.apart import shuffled, without_failures
+from fairfl_flower.privacy.gradients import trainable
 from fairfl_flower.privacy.noise import gaussian, poisson_sample
 from fairfl_flower.privacy.plan import TRAINING, steps_per_epoch
 from fairfl_flower.privacy.trial import trial_step
@@ -25,31 +29,59 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
     The noise is set for the largest weight, so every record has the same guarantee or a better one.
     """
     experiment, model, examples = local.experiment, local.model, release.splits["train"]
+    schema, bound = examples.schema, experiment.privacy.max_grad_norm
+    expected_size = release.curator.planned(TRAINING).sampling_rate * len(local.train)
     clipped_sum = trial_step(
-        model, experiment.model.name, examples.schema.shape, len(examples.schema.classes)
+        with_own_weights(local, schema),
+        experiment.model.name,
+        schema.shape,
+        len(schema.classes),
+        expected_size,
     )
+    # A fault of the method's shows here, where it depends on no record.
+    local.weigh(_blank_batch(schema, local.device))
     steps = experiment.training.local_epochs * steps_per_epoch(experiment, len(local.train))
-    terms, bound = release.curator.spend(TRAINING, steps), experiment.privacy.max_grad_norm
-    expected_size, largest = terms.sampling_rate * len(local.train), float(local.largest_weight())
-    parameters, optimizer, at_once = trainable(model), fresh_optimizer(local), examples_at_once(model)
+    terms = release.curator.spend(TRAINING, steps)
+    # Rounded as the weights are, so that none is rounded past it.
+    largest = float(torch.tensor(local.largest_weight(), dtype=torch.float32).nan_to_num(0).clamp(min=0))
+    parameters, optimizer = trainable(model), fresh_optimizer(local)
     sensor = torch.Generator(local.device).manual_seed(secrets.randbits(63))
+
+    def weighted_sum(chosen: np.ndarray) -> list[torch.Tensor]:
+        batch, weights = local.weigh(batch_of(examples, chosen, sensor))
+        weights = weights.to(local.device, torch.float32).nan_to_num(0).clamp(0, largest)
+        return clipped_sum(model, batch.inputs, batch.labels, weights, bound)
+
     model.train()
     for _ in range(steps):
-        chosen = poisson_sample(len(examples), terms.sampling_rate)
+        chosen = shuffled(poisson_sample(len(examples), terms.sampling_rate))
         std = terms.noise_multiplier * bound * largest
         sums = [gaussian(std, *parameter.shape).to(local.device) for parameter in parameters]
-        for first in range(0, len(chosen), at_once):
-            batch, weights = local.weigh(_batch(examples, chosen[first : first + at_once], sensor))
-            weights = weights.to(batch.inputs).nan_to_num(0).clamp(0, largest)
-            for total, part in zip(sums, clipped_sum(model, *batch[:2], weights, bound), strict=True):
+        for parts in without_failures(weighted_sum, chosen):
+            for total, part in zip(sums, parts, strict=True):
                 total += part
         for parameter, total in zip(parameters, sums, strict=True):
-            parameter.grad = torch.empty_like(parameter).copy_(total).div_(expected_size)
+            parameter.grad = torch.empty_like(parameter).copy_(total.div_(expected_size))
         local.step(optimizer)
 
 
-def _batch(examples: Examples, chosen: np.ndarray, sensor: torch.Generator) -> Batch:
+def with_own_weights(local: "Local", schema: Schema) -> torch.nn.Module:
+    """A copy of the model for trials, without the weights that the server sent."""
+    model = copy.deepcopy(local.model)
+    fresh = build_model(local.experiment.model, schema.shape, len(schema.classes), seed=0)
+    model.load_state_dict(fresh.state_dict(), strict=False)
+    return model
+
+
+def batch_of(examples: Examples, chosen: np.ndarray, sensor: torch.Generator) -> Batch:
     labels, groups = (
         torch.from_numpy(each[chosen]).to(sensor.device) for each in (examples.labels, examples.groups)
     )
     return Batch(scaled(examples.schema, examples.sensed(chosen, sensor)), labels, groups)
+
+
+def _blank_batch(schema: Schema, device: torch.device) -> Batch:
+    """An example of each group."""
+    groups = torch.arange(len(schema.groups), device=device)
+    labels = groups * len(schema.classes) // len(groups)
+    return Batch(torch.zeros(len(groups), *schema.shape, device=device), labels, groups)

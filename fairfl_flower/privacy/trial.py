@@ -1,31 +1,41 @@
-"""A trial step on random inputs, which tells whether and how a model can be trained privately."""
+"""Trials on random inputs, which tell whether and how a model can be run privately.
+
+They need weights of the site's own making: crafted ones could hide what a trial looks for.
+"""
 
 import copy
+import math
+import warnings
 
 import torch
 from torch import nn
 
+from fairfl_flower.privacy.apart import outputs
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.privacy.gradients import ClippedSum, by_layer, one_by_one, trainable
+from fairfl_flower.privacy.gradients import ByLayer, ClippedSum, example_gradients, one_by_one, trainable
 
 EXAMPLES, TOLERANCE = 3, 2e-3
+# Of one pass.
+MAX_GRADIENT_BYTES, MAX_SLOTS, EVALUATION_VALUES = 1 << 27, 1024, 1 << 17
+# Kernels round a remainder of rows in another way than they round whole vectors.
+VECTOR = 16
 
 
-def trial_step(model: nn.Module, name: str, shape: tuple[int, ...], classes: int) -> ClippedSum:
+def trial_step(
+    model: nn.Module, name: str, shape: tuple[int, ...], classes: int, batch_size: float = EXAMPLES
+) -> ClippedSum:
     """The fast way to clip if it gives what the plain way gives, and otherwise the plain way."""
-    model = copy.deepcopy(model).cpu()
+    model, inputs = _trial_case(model, shape)
+    labels = torch.arange(EXAMPLES, device=inputs.device) % classes
+    # So small a bound that every example is clipped, and a wrong norm shows.
+    step = (model, inputs, labels, torch.ones(EXAMPLES, device=inputs.device), 1e-4)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        for parameter in trainable(model):
-            # A layer that starts at zero would hide what those before it do.
-            parameter.data.add_(torch.randn_like(parameter), alpha=0.01)
-        inputs, labels = torch.randn(EXAMPLES, *shape), torch.arange(EXAMPLES) % classes
-        # So small a bound that every example is clipped, and a wrong norm shows.
-        step = (model, inputs, labels, torch.ones(EXAMPLES), 1e-4)
         before = copy.deepcopy(model.state_dict())
         try:
             mixes = _mixes_examples(model.eval(), inputs)
             one_by_one(model.train(), *step[1:])
+            model(inputs[:1].clone())
             plain = one_by_one(_without_dropout(model), *step[1:])
         except Exception as error:
             raise Refusal(
@@ -43,10 +53,55 @@ def trial_step(model: nn.Module, name: str, shape: tuple[int, ...], classes: int
                 "chance, so privacy.epsilon cannot bound a record's effect. Take nothing over the batch."
             )
         try:
-            return by_layer if _alike(by_layer(*step), plain) else one_by_one
+            with warnings.catch_warnings(action="ignore"):
+                fast = ByLayer(_slots(model.train(), inputs, labels, batch_size))
+                suits = _alike(fast(_without_dropout(model), *step[1:]), plain)
+                return fast if suits and _slots_agree(model, inputs, labels, fast.slots) else one_by_one
         except Exception:
-            # A layer for which Opacus has no rule, or one that is called in another way.
+            # A layer without a rule, one that is called in another way, or code that `vmap` cannot follow.
             return one_by_one
+
+
+def evaluation_slots(model: nn.Module, shape: tuple[int, ...]) -> int:
+    """How many examples one pass can take, with each output the same to the last bit in every slot."""
+    model, inputs = _trial_case(model, shape)
+    slots = VECTOR * min(max(EVALUATION_VALUES // (VECTOR * math.prod(shape)), 1), 16)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = (outputs(model.eval(), example.expand(slots, *shape), slots) for example in inputs)
+            return slots if all((each == each[0]).all() for each in found) else 1
+    except Exception:
+        return 1
+
+
+def _trial_case(model: nn.Module, shape: tuple[int, ...]) -> tuple[nn.Module, torch.Tensor]:
+    model, generator = copy.deepcopy(model), torch.Generator().manual_seed(0)
+    device = next(model.parameters(), torch.empty(0)).device
+    for parameter in trainable(model):
+        # A layer that starts at zero would hide what those before it do.
+        parameter.data.add_(torch.randn(parameter.shape, generator=generator).to(device), alpha=0.01)
+    return model, torch.randn(EXAMPLES, *shape, generator=generator).to(device)
+
+
+def _slots(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, batch_size: float) -> int:
+    """Enough to take nearly every Poisson sample in as few passes as memory allows."""
+    kept = sum(
+        part.left.nbytes + part.right.nbytes for part in example_gradients(model, inputs[:1], labels[:1])
+    )
+    most, usual = min(max(MAX_GRADIENT_BYTES // kept, 1), MAX_SLOTS), batch_size + 2 * math.sqrt(batch_size)
+    if most < VECTOR:
+        return most
+    return VECTOR * math.ceil(usual / math.ceil(usual / most) / VECTOR)
+
+
+def _slots_agree(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, slots: int) -> bool:
+    """Whether an example's gradient is the same, to the last bit, in every slot of a pass."""
+    return all(
+        (values == values[0]).all()
+        for rows in torch.arange(len(labels))[:, None].expand(-1, slots)
+        for part in example_gradients(model, inputs[rows], labels[rows])
+        for values in (part.left, part.right)
+    )
 
 
 def _without_dropout(model: nn.Module) -> nn.Module:

@@ -16,12 +16,13 @@ from fairfl_flower import UserError
 from fairfl_flower.config import Experiment
 from fairfl_flower.models import BUILT_IN, build_model
 from fairfl_flower.models.normalisation import batch_norms
-from fairfl_flower.privacy.gradients import by_layer, one_by_one
+from fairfl_flower.privacy.gradients import ByLayer, one_by_one
 from fairfl_flower.privacy.trial import trial_step
 from tests.methods.plugins import batch_norm
 from tests.support import ROOT
 
 IMAGE = (1, 12, 12)
+by_layer = ByLayer(slots=4)
 
 
 def private_model(name, shape=IMAGE, starting=False, **more):
@@ -43,7 +44,7 @@ def test_every_shipped_network_takes_the_fast_way(name):
     shape = (2, 32) if name.endswith("1d") else IMAGE
     model = private_model(name, shape)
     assert not batch_norms(model)
-    assert trial_step(model, name, shape, 3) is by_layer
+    assert isinstance(trial_step(model, name, shape, 3), ByLayer)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -65,7 +66,7 @@ def test_the_clipped_sum_is_that_of_opacus_optimiser(name, clipped_sum):
     for found, parameter in zip(
         clipped_sum(model, inputs, labels, torch.ones(6), bound), wrapped.parameters(), strict=True
     ):
-        torch.testing.assert_close(found, parameter.grad, atol=1e-4, rtol=1e-3)
+        torch.testing.assert_close(found.float(), parameter.grad, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("clipped_sum", [by_layer, one_by_one])
@@ -94,7 +95,8 @@ SLOW = {
     "shared and bare parameters": lambda: private_model(f"{batch_norm.__module__}:batch_norm", (1, 8, 8)),
     "a weight used outside its layer": lambda: Odd(lambda m, x: m.dense(x) + x @ m.dense.weight.T),
     "a layer called twice": lambda: Odd(lambda m, x: m.dense(x) + m.dense(x.flip(1))),
-    "mixing in training": lambda: Odd(lambda m, x: m.dense(x - m.training * x.mean(0) / 2)),
+    "a branch on the input": lambda: Odd(lambda m, x: m.dense(x / 2 if x.max() > 100 else x)),
+    "a layer without a tested rule": lambda: Odd(lambda m, x: m.dense(m.bend(x)), bend=nn.PReLU()),
     "recurrence": lambda: Odd(
         lambda m, x: m.dense(m.gru(x[:, None])[0][:, 0]), gru=nn.GRU(144, 144, batch_first=True)
     ),
@@ -148,7 +150,7 @@ def test_given_weights_keep_their_statistics_unless_group_norm_is_asked_for(tmp_
     safetensors.torch.save_file(state, weights := tmp_path / "weights.safetensors")
     frozen = private_model("resnet8", starting=True, weights=weights)
     torch.testing.assert_close(frozen.train()(inputs), original.eval()(inputs))
-    assert trial_step(frozen, "resnet8", IMAGE, 3) is by_layer
+    assert isinstance(trial_step(frozen, "resnet8", IMAGE, 3), ByLayer)
     grouped = private_model("resnet8", starting=True, weights=weights, batch_norm="group")
     assert isinstance(grouped.bn1, nn.GroupNorm)
     assert (grouped.bn1.weight == 2).all()
