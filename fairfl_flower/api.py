@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from fairfl_flower.errors import RunFailed, UserError, suggestion
+from fairfl_flower.errors import Halted, UserError, explain, suggestion
 from fairfl_flower.report import write_report as write_report
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.runtime.progress import listening
-from fairfl_flower.runtime.run_folder import RunFolder, require_unused
+from fairfl_flower.runtime.run_folder import RunFolder, require_unused, resume_command
 
 Engine = Literal["local", "ray"]
 ENGINES = ("local", "ray")
@@ -66,22 +66,24 @@ def resume(
     A submitted run continues on its federation.
     """
     from fairfl_flower.runtime.preflight import preflight
+    from fairfl_flower.runtime.stored_files import require_whole
 
     _require_engine(engine)
     run_folder = RunFolder.open(Path(folder))
     if run_folder.completed:
+        if run_folder.leftovers:
+            with run_folder.locked():
+                run_folder.clear_leftovers()
         if not (run_folder.path / "report.html").exists():
             write_report(run_folder.path)
         return _result(run_folder)
     with run_folder.locked():
+        require_whole(run_folder)
         if run_folder.is_deployed:
             _require_server(run_folder, engine)
         else:
             preflight(run_folder.experiment)
-        run_folder.load_checkpoint()
-        # An earlier failure's, which must not pass for this attempt's.
-        (run_folder.path / "summary.json").unlink(missing_ok=True)
-        run_folder.error_file.unlink(missing_ok=True)
+        run_folder.clear_leftovers()
     return _execute(run_folder, engine, on_round)
 
 
@@ -111,9 +113,9 @@ def _execute(
         with listening(on_round):
             execute(folder)
     except OSError as error:
-        raise RunFailed(f"{error}\nOnce that is mended: fairfl resume {folder.path}") from error
+        raise Halted(f"{explain(error)}\n{folder.how_to_resume}") from error
     except KeyboardInterrupt as interrupt:
-        interrupt.add_note(f"To continue: fairfl resume {folder.path}")
+        interrupt.add_note(f"To continue: {resume_command(folder.path)}")
         raise
     return _result(folder)
 

@@ -1,7 +1,7 @@
 """Flower's entry point on the server."""
 
 import sys
-import traceback
+from contextlib import suppress
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
@@ -9,11 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from fairfl_flower.deploy.deployed_run import serve_run
 from fairfl_flower.deploy.processes import die_with_parent
-from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.errors import Halted, RunFailed, UserError, as_failure
 from fairfl_flower.report import write_report
 from fairfl_flower.runtime.local_grid import LocalGrid
+from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.simulation import folder_for, simulate
-from fairfl_flower.storage import write_atomically
+from fairfl_flower.runtime.stored_files import require_whole
+from fairfl_flower.storage import WriteFailed
 
 app = ServerApp()
 
@@ -29,18 +31,53 @@ def main(grid: Grid, context: Context) -> None:
     # One BLAS thread, so that the server's sums do not depend on the cores at hand.
     with folder.locked(), threadpool_limits(1, "blas"):
         try:
-            if not folder.completed:
-                (serve_run if folder.is_deployed else simulate)(grid, context, folder)
-        except Exception as failure:
-            if not (isinstance(failure, RunFailed) or folder.is_deployed):
-                raise
-            known = isinstance(failure, RunFailed | UserError)
-            reason = str(failure) if known else f"{type(failure).__name__}: {failure}"
-            write_atomically(folder.error_file, f"{reason}\n\n{traceback.format_exc()}")
+            _complete(grid, context, folder)
+        except Exception as error:
+            failure = as_failure(error)
+            if isinstance(failure, Halted) and not folder.is_deployed:
+                failure = Halted(f"{failure}\n{folder.how_to_resume}")
+            recorded = _record(failure, folder)
             if isinstance(grid, LocalGrid):
-                raise
+                raise failure from error
             # Flower stores what a ServerApp raises in clear, and the reason may quote a site's data.
-            raise RunFailed(f"The run failed. {folder.error_file} says why.") from None
-        finally:
-            if folder.summary:
-                write_report(folder.path)
+            raise RunFailed(f"The run failed. {recorded}") from None
+    # Only the app that a user gives to `flwr run` has this key. Our commands print the results themselves.
+    if "files" in context.run_config:
+        _print_results(folder)
+
+
+def _complete(grid: Grid, context: Context, folder: RunFolder) -> None:
+    folder.clear_leftovers()
+    if not folder.completed:
+        require_whole(folder)
+        (serve_run if folder.is_deployed else simulate)(grid, context, folder)
+        folder.clear_leftovers()
+    try:
+        write_report(folder.path)
+    except UserError as error:
+        raise Halted(str(error)) from error
+
+
+def _record(failure: RunFailed, folder: RunFolder) -> str:
+    """Says where the reason is."""
+    try:
+        folder.save_failure(failure)
+    except WriteFailed as error:
+        return f"{error}\n{folder.how_to_resume}"
+    with suppress(UserError):
+        if folder.summary:
+            write_report(folder.path)
+    return f"{folder.error_file} says why."
+
+
+def _print_results(folder: RunFolder) -> None:
+    from fairfl_flower.cli.output import print_results, stdout
+
+    summary = folder.summary or {}
+    # Flower stores this in clear too, and a site's error may quote its data.
+    events = [
+        event | {"text": "it failed; the report says why"} if event["kind"] == "failed" else event
+        for event in summary["events"]
+    ]
+    print_results(summary | {"events": events, "folder": folder.path})
+    stdout.print(f"Run folder: {folder.path}")

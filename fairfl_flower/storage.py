@@ -1,9 +1,10 @@
 """Files that are either whole or absent, and state files that say what they are."""
 
+import errno
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +18,35 @@ from fairfl_flower.trees import Tree, flatten, unflatten
 # Of a run folder, as its summary.json states it, and of each state file.
 RUN_VERSION = 1
 STATE_VERSION = 1
+# Matches the files that `replacing` leaves if its process is killed.
+PARTIAL_FILES = ".*.*.partial"
+
+
+class WriteFailed(OSError, UserError):
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}."
+
+
+class Damaged(UserError):
+    """A state file that is not as it was written."""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WriteFailed(error.errno, error.strerror, str(path)) from error
+
+
+def storage_fault(error: BaseException | None) -> Exception | None:
+    """The failed write or damaged file that led to `error`, if one did."""
+    while error is not None:
+        disk_is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if isinstance(error, Exception) and (disk_is_full or isinstance(error, WriteFailed | Damaged)):
+            return error
+        error = error.__context__
+    return None
 
 
 @contextmanager
@@ -25,21 +55,22 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
 
     A `private` file is its owner's alone from the first byte, and its name too outlasts a power cut.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # Cut, so that it fits wherever the name itself does.
+    partial = path.with_name(f".{path.name[:56]}.{os.getpid()}.partial")
     try:
-        partial.touch(0o600 if private else 0o666)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-        if private:
-            _sync_folder(path.parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch(0o600 if private else 0o666)
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+            if private:
+                _sync_folder(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
@@ -58,18 +89,18 @@ def save_state(path: Path, kind: str, tree: Mapping[str, Any]) -> None:
     write_atomically(path, safetensors.numpy.save({str(i): array for i, array in enumerate(arrays)}, header))
 
 
-def load_state(path: Path, kind: str) -> Tree:
-    damaged = f"{path} is damaged, or is not a {kind} file"
+def load_state(path: Path, kind: str | None) -> Tree:
+    damaged = f"{path} is damaged, or is not a {kind} file" if kind else f"{path} is damaged"
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata()
             require_version(path, int(header["format_version"]), STATE_VERSION)
             arrays = [file.get_tensor(str(i)) for i in range(len(file.keys()))]
-        whole = header["kind"] == kind and header["crc32"] == _checksum(header["outline"], arrays)
+        whole = kind in (None, header["kind"]) and header["crc32"] == _checksum(header["outline"], arrays)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{damaged} ({error}). Restore it from a copy.") from error
+        raise Damaged(f"{damaged} ({error}). Restore it from a copy.") from error
     if not whole:
-        raise UserError(f"{damaged}. Restore it from a copy.")
+        raise Damaged(f"{damaged}. Restore it from a copy.")
     return unflatten(header["outline"], arrays)
 
 

@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 from fairfl_flower.cli import compare, deploy, models, runs
 from fairfl_flower.cli.options import repeat_flags
 from fairfl_flower.cli.output import stderr
-from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.errors import RunFailed, UserError, explain
 
 
 class PlainCommand(TyperCommand):
@@ -59,6 +59,7 @@ def main() -> None:
         if os.environ.get("FAIRFL_DEBUG"):
             raise
         known = isinstance(error, UserError | RunFailed)
-        hint = f"{type(error).__name__}: {error}\nSet FAIRFL_DEBUG=1 for the traceback."
-        stderr.print(f"Error: {error if known else hint}")
+        stderr.print(
+            f"Error: {explain(error)}" + ("" if known else "\nSet FAIRFL_DEBUG=1 for the traceback.")
+        )
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -1,17 +1,20 @@
 """`training`: the recipe that all methods share."""
 
 import math
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, model_validator
 
 from fairfl_flower.config.section import Section, Share
 
+# Over a site's training data, in a whole run.
+MAX_PASSES = 1_000_000
+
 
 class TrainingSettings(Section):
-    rounds: PositiveInt = 12
-    local_epochs: PositiveInt = 1
-    batch_size: PositiveInt = 128
+    rounds: int = Field(default=12, gt=0, le=MAX_PASSES)
+    local_epochs: int = Field(default=1, gt=0, le=MAX_PASSES)
+    batch_size: int = Field(default=128, gt=0, le=10**9)
     optimizer: Literal["sgd", "adam"] = "sgd"
     lr: PositiveFloat = 0.01
     momentum: float = Field(default=0.9, ge=0, lt=1)
@@ -26,6 +29,12 @@ class TrainingSettings(Section):
     output: Literal["last", "mean"] = "last"
     # Each site finishes by fitting its own offset for each class's logit, on its validation split.
     site_offsets: bool = False
+
+    @model_validator(mode="after")
+    def _can_end(self) -> Self:
+        if (passes := self.rounds * self.local_epochs) > MAX_PASSES:
+            raise ValueError(f"rounds times local_epochs is {passes:,}, and the limit is {MAX_PASSES:,}")
+        return self
 
     def lr_in(self, round: int) -> float:
         """The step size throughout a round; the first round is 1."""

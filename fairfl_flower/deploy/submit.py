@@ -11,7 +11,7 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.deploy.control import Control, ServerDown
 from fairfl_flower.deploy.deployed_run import Deployment, progress_of
 from fairfl_flower.deploy.server_folder import ServerFolder
-from fairfl_flower.errors import RunFailed, UserError, suggestion
+from fairfl_flower.errors import Mistake, RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
 from fairfl_flower.report.findings import ABSENCES
 from fairfl_flower.runtime.flower_app import app_files
@@ -43,7 +43,8 @@ def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], o
         raise UserError(f"model.weights: there is no file {weights}.")
     connect(server)
     folder = RunFolder.create(out, experiment)
-    Deployment(server, chosen).save(folder)
+    with folder.beginning():
+        Deployment(server, chosen).save(folder)
     return folder
 
 
@@ -69,8 +70,13 @@ def run_deployed(folder: RunFolder) -> None:
         reason = "" if folder.completed else _reason_for_failure(folder, control, run)
     except ServerDown:
         reason = "The server went down."
+    if isinstance(mistake := folder.failure, Mistake):
+        # The corrected experiment is a new run. Under a budget, though, the sites have paid for this one.
+        if not folder.checkpoint_file.exists() and folder.experiment.privacy.epsilon is None:
+            folder.discard()
+        raise mistake
     if not folder.completed:
-        raise RunFailed(f"{reason}\nOnce that is mended: fairfl resume {folder.path}")
+        raise RunFailed(f"{reason}\n{folder.how_to_resume}")
 
 
 def _reason_for_failure(folder: RunFolder, control: Control, run: int) -> str:
@@ -80,7 +86,7 @@ def _reason_for_failure(folder: RunFolder, control: Control, run: int) -> str:
     control.stop_run(run)
     if ending == "stopped":
         return "The run was stopped on the SuperLink."
-    return folder.failure if folder.error_file.exists() else ending or "The run's ServerApp was killed."
+    return str(folder.failure or ending or "The run's ServerApp was killed.")
 
 
 class Follower:

@@ -8,8 +8,9 @@ from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
 from fairfl_flower.clients.protocol import pack, unpack
-from fairfl_flower.errors import RunFailed
+from fairfl_flower.errors import Mistake, RunFailed
 from fairfl_flower.security.sealed_grid import ABSENT, needed_of
+from fairfl_flower.security.site_mod import DECLINED
 from fairfl_flower.trees import Tree, non_finite
 
 Parsed = TypeVar("Parsed")
@@ -47,9 +48,11 @@ class Exchange:
         asked = self.sites if asked is None else asked
         sound: dict[str, Parsed] = {}
         faults = dict.fromkeys(asked, ("missing", f"no reply within {self.timeout:g} s"))
+        declined = 0
         for reply in replies:
             site = self.sites[reply.metadata.src_node_id]
             if reply.has_error():
+                declined += reply.error.code == DECLINED
                 faults[site] = (
                     "missing" if reply.error.code == ABSENT else "failed",
                     str(reply.error.reason),
@@ -69,7 +72,9 @@ class Exchange:
             details = "".join(f"\n  {site}: {text}" for site, (_, text) in list(faults.items())[:10])
             if "is not finite" in details:
                 details += "\nTraining has probably diverged. Lower training.lr."
-            raise RunFailed(
+            # Sites that refuse the experiment as it opens would refuse it on any other day too.
+            refused = self.round == 0 and len(asked) - declined < needed
+            raise (Mistake if refused else RunFailed)(
                 f"Round {self.round}: {len(sound)} of {len(asked)} sites gave a sound reply, "
                 f"and {needed} must.{details}"
             )

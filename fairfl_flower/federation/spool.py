@@ -3,9 +3,13 @@
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
 
 import numpy as np
 
+from fairfl_flower.storage import writing
 from fairfl_flower.trees import Weights
 
 IN_MEMORY_BYTES = 32 << 20
@@ -16,14 +20,22 @@ class Spool:
 
     def __init__(self) -> None:
         self.file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
+        weakref.finalize(self, _close, self.file)
 
     def keep(self, model: Weights) -> "SpooledWeights":
         places = {}
-        for name, array in model.items():
-            places[name] = (self.file.seek(0, 2), array.dtype, array.shape)
-            self.file.write(array.tobytes())
+        with writing(Path(tempfile.gettempdir())):
+            for name, array in model.items():
+                places[name] = (self.file.seek(0, 2), array.dtype, array.shape)
+                self.file.write(array.tobytes())
+            self.file.flush()
         return SpooledWeights(self, places)
+
+
+def _close(file: IO[bytes]) -> None:
+    # After a failed write, closing tries it again.
+    with suppress(OSError):
+        file.close()
 
 
 class SpooledWeights(Mapping[str, np.ndarray]):

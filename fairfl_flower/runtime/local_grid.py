@@ -16,11 +16,14 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
-from fairfl_flower.errors import RunFailed
+from fairfl_flower.errors import Halted
 from fairfl_flower.runtime.workers import follow_parent
 
 SERVER_NODE = 1
 FIRST_NODE = 2
+DEAD_WORKER = (
+    "A site's process died, perhaps for lack of memory. Lower runtime.workers in the run's config.yaml."
+)
 
 
 class LocalGrid(Grid):
@@ -120,6 +123,4 @@ def _naming_dead_workers() -> Iterator[None]:
     try:
         yield
     except BrokenExecutor as error:
-        raise RunFailed(
-            "A site's process died, perhaps for lack of memory. Lower runtime.workers."
-        ) from error
+        raise Halted(DEAD_WORKER) from error

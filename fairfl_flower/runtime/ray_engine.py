@@ -55,8 +55,8 @@ def run_on_ray(folder: RunFolder) -> None:
             "finished"
         ):
             time.sleep(1)
-    if folder.error_file.exists():
-        raise RunFailed(folder.failure)
+    if failure := folder.failure:
+        raise failure
     if run["status"] != "finished:completed" or not folder.completed:
         raise RunFailed(f"{run.get('status-details') or run['status']}\nFlower's log is {log_file}.")
 

@@ -1,20 +1,22 @@
 """The one round loop."""
 
 import time
+from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
 
 from fairfl_flower.clients.protocol import Briefing
-from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.errors import RunFailed, UserError, as_failure, explain
+from fairfl_flower.federation.method import to_record, to_weights
+from fairfl_flower.federation.round import BudgetSpent
 from fairfl_flower.runtime.preflight import assemble, gather_notes
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
-from fairfl_flower.strategies.base import to_record, to_weights
-from fairfl_flower.strategies.round import BudgetSpent
+from fairfl_flower.storage import WriteFailed
 from fairfl_flower.trees import Tree, Weights, flatten
 
 
@@ -42,6 +44,7 @@ class RoundLoop:
         """Writes the results, also when it fails; they then hold the last good model."""
         rounds = self.experiment.training.rounds
         self.strategy.summary()
+        self.folder.clear_results()
         try:
             if self.finished < 0:
                 self.strategy.prepare(self.strategy.begin(0, to_record(self.model), self.briefing, self.grid))
@@ -52,10 +55,13 @@ class RoundLoop:
             flatten({"outcome": outcome})  # Names a value that the summary could not hold.
         except Exception as error:
             known = isinstance(error, RunFailed | UserError)
-            reason = str(error) if known else f"Round {self.finished + 1}: {type(error).__name__}: {error}"
-            self.folder.save_journal(self.strategy.round.journal())
-            write_results(self.folder, self._standing(), error=reason)
-            raise RunFailed(f"{reason}\n{self.folder.path} holds the last good model.") from error
+            reason = str(error) if known else f"Round {self.finished + 1}: {explain(error)}"
+            # A full disk must not hide the reason.
+            with suppress(WriteFailed):
+                self.folder.save_journal(self.strategy.round.journal())
+                write_results(self.folder, self._standing(), error=reason)
+                reason += f"\n{self.folder.path} holds the last good model."
+            raise as_failure(error, reason) from error
         write_results(self.folder, self._standing(), outcome=outcome)
 
     def _train_while_allowed(self, rounds: int) -> list[Tree]:

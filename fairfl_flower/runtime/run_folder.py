@@ -1,6 +1,9 @@
 """A run's folder, and the state in `checkpoints/` from which it resumes."""
 
 import json
+import shlex
+import shutil
+import traceback
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +17,24 @@ import yaml
 from filelock import FileLock, Timeout
 
 from fairfl_flower.config import Experiment
-from fairfl_flower.errors import UserError
+from fairfl_flower.errors import Mistake, RunFailed, UserError
 from fairfl_flower.runtime.experiments import load_experiment
-from fairfl_flower.storage import load_state, save_state, write_atomically
+from fairfl_flower.storage import (
+    PARTIAL_FILES,
+    Damaged,
+    WriteFailed,
+    load_state,
+    save_state,
+    write_atomically,
+    writing,
+)
 from fairfl_flower.trees import Tree
+
+IDENTITY = Path("checkpoints", "experiment.safetensors")
+
+
+class InUse(UserError):
+    """Another process holds the folder's lock."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +53,40 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Cannot make the run folder {folder.path}: {error.strerror}.") from error
         settings = experiment.model_dump(mode="json")
-        write_atomically(
-            folder.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
-        )
-        identity = {"id": folder.experiment_id, "experiment": settings}
-        save_state(folder.checkpoints / "experiment.safetensors", "experiment", identity)
+        with folder.beginning():
+            write_atomically(
+                folder.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
+            )
+            save_state(
+                folder.path / IDENTITY, "experiment", {"id": folder.experiment_id, "experiment": settings}
+            )
         return folder
+
+    @contextmanager
+    def beginning(self) -> Iterator[None]:
+        """Around the writes without which there is nothing to resume."""
+        try:
+            yield
+        except WriteFailed as error:
+            self.discard()
+            raise UserError(f"{error} Once that is mended, repeat the command.") from error
+
+    def discard(self) -> None:
+        """Frees the path of a run that never began."""
+        shutil.rmtree(self.checkpoints)
+        for file in (self.path / "config.yaml", self.error_file):
+            file.unlink(missing_ok=True)
+        if self.path != Path.cwd():
+            with suppress(OSError):
+                self.path.rmdir()
 
     @classmethod
     def open(cls, path: Path) -> Self:
         """Only `runtime` settings may have changed since the run began."""
         if (path / "comparison.json").exists():
             raise UserError(f"{path} is a comparison. To continue it, repeat its `fairfl compare` command.")
-        if not (identity_file := path / "checkpoints" / "experiment.safetensors").is_file():
+        _require_begun(path)
+        if not (identity_file := path / IDENTITY).is_file():
             raise UserError(f"{path} is not a run folder that can be resumed: there is no {identity_file}.")
         identity, experiment = (
             load_state(identity_file, "experiment"),
@@ -71,13 +109,51 @@ class RunFolder:
         return self.checkpoints / "sites"
 
     @property
+    def digests_file(self) -> Path:
+        """Of the simulated sites' data. Being theirs, it goes when the run completes."""
+        return self.simulated_sites / "data.safetensors"
+
+    @property
+    def how_to_resume(self) -> str:
+        return f"Once that is mended: {resume_command(self.path)}"
+
+    @property
     def error_file(self) -> Path:
         """Why the run failed, a blank line, and the server's traceback."""
         return self.path / "error.txt"
 
     @property
-    def failure(self) -> str:
-        return self.error_file.read_text(encoding="utf-8").partition("\n\nTraceback")[0]
+    def failure(self) -> RunFailed | None:
+        """As the ServerApp recorded it, for a command in another process."""
+        if not self.error_file.exists():
+            return None
+        reason = self.error_file.read_text(encoding="utf-8").partition("\n\nTraceback")[0]
+        return Mistake(reason) if self._mistake_mark.exists() else RunFailed(reason)
+
+    def save_failure(self, failure: RunFailed) -> None:
+        if isinstance(failure, Mistake):
+            write_atomically(self._mistake_mark, "")
+        write_atomically(self.error_file, f"{failure}\n\n{traceback.format_exc()}")
+
+    @property
+    def _mistake_mark(self) -> Path:
+        return self.checkpoints / "mistake"
+
+    @property
+    def leftovers(self) -> list[Path]:
+        """Half-written files, an earlier attempt's failure, and what served only to resume."""
+        paths = [*self.path.rglob(PARTIAL_FILES), self.error_file, self._mistake_mark]
+        return [path for path in paths + [self.simulated_sites] * self.completed if path.exists()]
+
+    def clear_leftovers(self) -> None:
+        """Only for whoever holds the lock."""
+        for path in self.leftovers:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def clear_results(self) -> None:
+        """An earlier failure's, which must not pass for this attempt's."""
+        for name in ("summary.json", "report.html"):
+            (self.path / name).unlink(missing_ok=True)
 
     @property
     def deployment_file(self) -> Path:
@@ -91,7 +167,10 @@ class RunFolder:
     @property
     def summary(self) -> Tree | None:
         file = self.path / "summary.json"
-        return json.loads(file.read_bytes()) if file.exists() else None
+        try:
+            return json.loads(file.read_bytes()) if file.exists() else None
+        except ValueError as error:
+            raise Damaged(f"{file} is damaged ({error}). Restore it from a copy.") from error
 
     @property
     def completed(self) -> bool:
@@ -100,53 +179,76 @@ class RunFolder:
     @property
     def left_out(self) -> dict[str, str]:
         """The sites that were asked to take part but gave no description, and why."""
-        file = self.checkpoints / "left-out.safetensors"
-        return load_state(file, "list of sites") if file.exists() else {}
+        return load_state(self._left_out_file, "list of sites") if self._left_out_file.exists() else {}
+
+    @property
+    def _left_out_file(self) -> Path:
+        return self.checkpoints / "left-out.safetensors"
 
     def save_left_out(self, reasons: dict[str, str]) -> None:
         if reasons or self.left_out:
-            save_state(self.checkpoints / "left-out.safetensors", "list of sites", reasons)
+            save_state(self._left_out_file, "list of sites", reasons)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        try:
-            lock = FileLock(self.checkpoints / "lock").acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"{self.path} is in use by a run that is still going.") from None
+        with writing(self.checkpoints / "lock"):
+            try:
+                lock = FileLock(self.checkpoints / "lock").acquire(blocking=False)
+            except Timeout:
+                raise InUse(f"{self.path} is in use by a run that is still going.") from None
         with lock:
             yield
 
     @property
     def in_use(self) -> bool:
-        with suppress(UserError), self.locked():
+        with suppress(InUse), self.locked():
             return False
         return True
 
+    @property
+    def checkpoint_file(self) -> Path:
+        return self.checkpoints / "server.safetensors"
+
     def load_checkpoint(self) -> Tree | None:
-        file = self.checkpoints / "server.safetensors"
-        return load_state(file, "checkpoint") if file.exists() else None
+        return load_state(self.checkpoint_file, "checkpoint") if self.checkpoint_file.exists() else None
 
     def save_checkpoint(self, checkpoint: Tree) -> None:
-        save_state(self.checkpoints / "server.safetensors", "checkpoint", checkpoint)
+        """It lists the files that only some runs have, so that the loss of one can be seen."""
+        optional = (self.deployment_file, self._left_out_file, self.digests_file)
+        companions = [file.relative_to(self.checkpoints).as_posix() for file in optional if file.exists()]
+        save_state(self.checkpoint_file, "checkpoint", checkpoint | {"companions": companions})
 
     def save_journal(self, journal: Tree) -> None:
         """One file for each round, so that neither memory nor the checkpoint grows with the rounds."""
-        save_state(self._journal_file(journal["round"]), "journal", journal)
+        save_state(self.journal_file(journal["round"]), "journal", journal)
 
     def journals(self, first: int = 0) -> Iterator[Tree]:
         for round in count(first):
-            if not self._journal_file(round).exists():
+            if not self.journal_file(round).exists():
                 return
-            yield load_state(self._journal_file(round), "journal")
+            yield load_state(self.journal_file(round), "journal")
 
-    def _journal_file(self, round: int) -> Path:
+    def journal_file(self, round: int) -> Path:
         return self.checkpoints / "rounds" / f"{round}.safetensors"
+
+
+def resume_command(path: Path) -> str:
+    return shlex.join(["fairfl", "resume", str(path)])
+
+
+def _require_begun(path: Path) -> None:
+    """A process that is killed while it makes the folder leaves neither a run nor a free path."""
+    if (path / "checkpoints").is_dir():
+        entries = (*path.iterdir(), *(path / "checkpoints").iterdir())
+        if all(each.name in ("checkpoints", "config.yaml") or each.match(PARTIAL_FILES) for each in entries):
+            raise UserError(f"{path} holds a run that was stopped before it began. Delete it, and run again.")
 
 
 def require_unused(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        unfinished = (path / "checkpoints").is_dir() and not (path / "report.html").exists()
-        resume = f", or continue it with `fairfl resume {path}`" if unfinished else ""
+        _require_begun(path)
+        unfinished = (path / IDENTITY).exists() and not (path / "report.html").exists()
+        resume = f", or continue it with `{resume_command(path)}`" if unfinished else ""
         raise UserError(
             f"{path} already exists, and a run never overwrites anything. Choose another --out{resume}."
         )

@@ -1,23 +1,47 @@
 """The server's side of a simulated run, on whichever Grid."""
 
+import logging
 import os
 import shlex
-import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from flwr.app import Context, UserConfig
+from flwr.app import Context, Message, UserConfig
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
+from fairfl_flower.clients.digests import require_same_data
 from fairfl_flower.config.layers import parse_assignments
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.errors import Halted
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.runtime.local_engine import usable_cores
+from fairfl_flower.runtime.local_grid import DEAD_WORKER
 from fairfl_flower.runtime.preflight import preflight
 from fairfl_flower.runtime.rounds import RoundLoop
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.samples import save_sensor_samples
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.simulated_keys import simulated_keys
+from fairfl_flower.security.site_mod import STORAGE
+
+NO_DIGESTS = (
+    "Warning: this run began with a release that kept no digest of its data. Only what the sites told of it, "
+    "such as sizes, classes and sums over training examples, can be checked: a changed test example cannot."
+)
+
+
+class SimulatedGrid(SealedGrid):
+    """Stops the run for a fault of the machine. To leave the site out instead would change the result."""
+
+    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
+        for reply in super().pull_messages(message_ids):
+            if reply.has_error() and reply.error.code == STORAGE:
+                raise Halted(reply.error.reason)
+            # All that Flower says of a dead Ray actor, which it does not replace.
+            if reply.has_error() and reply.error.code == ErrorCode.UNKNOWN:
+                raise Halted(DEAD_WORKER)
+            yield reply
 
 
 def folder_for(run_config: UserConfig) -> RunFolder:
@@ -34,6 +58,10 @@ def folder_for(run_config: UserConfig) -> RunFolder:
 
 def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
     sites = simulated_sites(folder.experiment)
+    if folder.digests_file.exists() or not folder.checkpoint_file.exists():
+        require_same_data(folder.digests_file, sites)
+    else:
+        logging.getLogger(__name__).warning(NO_DIGESTS)
     # They are real training images, which no privacy budget covers.
     if folder.experiment.privacy.epsilon is None:
         save_sensor_samples(folder.path / "sensors.safetensors", sites)
@@ -41,6 +69,4 @@ def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
     workers = folder.experiment.runtime.workers or 0
     window = None if os.environ.get("RAY_ADDRESS") else max(4 * usable_cores(), 2 * workers)
     with simulated_keys(context, list(sites), folder.simulated_sites) as keys:
-        RoundLoop(SealedGrid(grid, context.run_id, keys, window), folder).run()
-    # It served only to resume.
-    shutil.rmtree(folder.simulated_sites)
+        RoundLoop(SimulatedGrid(grid, context.run_id, keys, window), folder).run()

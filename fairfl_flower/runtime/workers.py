@@ -15,4 +15,6 @@ def follow_parent() -> None:
             os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A fork inherits the command's handler, which would print a traceback when the pool ends its workers.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=end_with_parent, daemon=True).start()

@@ -24,7 +24,7 @@ from fairfl_flower.security.envelope import (
     proof_address,
     serialise,
 )
-from fairfl_flower.security.site_mod import BROKEN, CRASHED, REFUSED
+from fairfl_flower.security.site_mod import BROKEN, CRASHED, REFUSED, failure_in
 
 POLL_SECONDS = 0.02
 GREET_AGAIN_SECONDS = 10
@@ -195,7 +195,7 @@ class SealedGrid(Grid):
             return Error(REFUSED, f"its reply was refused: {refusal}")
         self._count_sealing(started)
         self.traffic.bytes_up += len(box)
-        return Error(BROKEN, str(content[FAILURE].get("reason"))) if FAILURE in content else content
+        return failure_in(content[FAILURE]) if FAILURE in content else content
 
     def _count_sealing(self, started: float) -> None:
         self.traffic.sealing_seconds += time.perf_counter() - started

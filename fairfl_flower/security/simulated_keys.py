@@ -12,6 +12,7 @@ from flwr.app import Context
 
 from fairfl_flower.security.cipher import new_key
 from fairfl_flower.security.site_mod import Credentials
+from fairfl_flower.storage import writing
 
 
 @contextmanager
@@ -24,7 +25,8 @@ def simulated_keys(context: Context, sites: Sequence[str], state_root: Path) -> 
     folder = _folder(context)
     folder.mkdir(mode=0o700)
     try:
-        (folder / "sites.json").write_text(json.dumps(entries))
+        with writing(folder):
+            (folder / "sites.json").write_text(json.dumps(entries))
         yield keys
     finally:
         shutil.rmtree(folder)

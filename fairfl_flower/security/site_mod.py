@@ -8,9 +8,9 @@ from pathlib import Path
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
-from fairfl_flower.errors import UserError
+from fairfl_flower.errors import UserError, explain
 from fairfl_flower.security.cipher import Address, Refused, seal, unseal
-from fairfl_flower.security.disclosure import reason_for
+from fairfl_flower.security.disclosure import Declined, reason_for
 from fairfl_flower.security.envelope import (
     CHALLENGE_BYTES,
     FAILURE,
@@ -20,10 +20,12 @@ from fairfl_flower.security.envelope import (
     proof_address,
     serialise,
 )
-from fairfl_flower.storage import write_atomically
+from fairfl_flower.storage import storage_fault, write_atomically
 
 # Error codes that travel in clear, without any text.
 REFUSED, BROKEN, CRASHED = 100, 101, 102
+# Codes that travel inside the seal: a refusal, and a simulated site's failed write or damaged file.
+DECLINED, STORAGE = 110, 111
 # The record through which the mod tells the app which of the node's sites a request is for.
 RECIPIENT = "recipient"
 
@@ -86,9 +88,21 @@ class SealingMod:
             # In simulation only when asked for, since a site's log then passes through the SuperLink.
             level = logging.ERROR if deployed else logging.DEBUG
             logger.log(level, "%s failed: %s", site, error, exc_info=not isinstance(error, UserError))
-            reason = reason_for(error, deployed=deployed)
-            reply = serialise(RecordDict({FAILURE: ConfigRecord({"reason": reason})}))
+            reply = serialise(RecordDict({FAILURE: _failure(error, deployed=deployed)}))
         return Envelope(site, sequence, seal(credentials.key, address.reply(box), reply)).to_content()
+
+
+def _failure(error: Exception, *, deployed: bool) -> ConfigRecord:
+    if not deployed and (fault := storage_fault(error)):
+        return ConfigRecord({"reason": explain(fault), "code": STORAGE})
+    code = DECLINED if isinstance(error, Declined) else BROKEN
+    return ConfigRecord({"reason": reason_for(error, deployed=deployed), "code": code})
+
+
+def failure_in(record: Mapping[str, object]) -> Error:
+    """The server's reading of a site's sealed failure."""
+    code = next((each for each in (DECLINED, STORAGE) if record.get("code") == each), BROKEN)
+    return Error(code, str(record.get("reason")))
 
 
 def _refuse_replay(path: Path, sequence: int) -> None:
