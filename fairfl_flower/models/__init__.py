@@ -12,6 +12,7 @@ from fairfl_flower.trees import Weights
 
 # A builder takes one example's shape and the number of classes, and returns a module that gives logits.
 BUILT_IN = {
+    "linear": "fairfl_flower.models.small:linear",
     "mlp": "fairfl_flower.models.small:mlp",
     "lenet5": "fairfl_flower.models.small:lenet5",
     "cnn": "fairfl_flower.models.small:cnn",

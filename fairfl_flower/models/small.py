@@ -9,6 +9,14 @@ from torch import nn
 from fairfl_flower.models.shapes import require_images
 
 
+def linear(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """Logistic regression. Its loss is convex, so a random start would only add noise."""
+    layer = nn.Linear(math.prod(shape), classes)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return nn.Sequential(nn.Flatten(), layer)
+
+
 def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
     return nn.Sequential(nn.Flatten(), *_dense(math.prod(shape), 128, 64, classes))
 

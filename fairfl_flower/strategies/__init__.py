@@ -16,6 +16,7 @@ BUILT_IN = {
     "mwr": "fairfl_flower.strategies.mwr:MWR",
     "mwr-plus": "fairfl_flower.strategies.mwr_plus:MWRPlus",
     "afl": "fairfl_flower.strategies.afl:AFL",
+    "balanced": "fairfl_flower.strategies.balanced:Balanced",
     "bounded-group-loss": "fairfl_flower.strategies.bounded_group_loss:BoundedGroupLoss",
     "fairfed": "fairfl_flower.strategies.fairfed:FairFed",
     "fedminmax": "fairfl_flower.strategies.fedminmax:FedMinMax",
