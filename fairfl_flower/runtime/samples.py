@@ -11,7 +11,6 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.datasets.sensors import describe, sense
 from fairfl_flower.datasets.splits import SiteData
-from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.storage import save_state
 
 IMAGES, MAX_SENSORS, MAX_SIDE = 6, 12, 128
@@ -33,8 +32,6 @@ def save_sensor_samples(path: Path, sites: Mapping[str, SiteData]) -> None:
         users.setdefault(data.sensor, []).append(site)
     first = next(iter(sites.values()))
     if len(users) == 1 or len(first.source.inputs.shape) != 4:
-        return
-    if not may_show_examples(RunFolder.open(path.parent).experiment):
         return
     rows = first.rows["train"]
     one_of_each_class = rows[np.unique(first.source.labels[rows], return_index=True)[1]][:IMAGES]

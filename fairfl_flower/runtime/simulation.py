@@ -20,7 +20,7 @@ from fairfl_flower.runtime.local_grid import DEAD_WORKER
 from fairfl_flower.runtime.preflight import preflight
 from fairfl_flower.runtime.rounds import RoundLoop
 from fairfl_flower.runtime.run_folder import RunFolder
-from fairfl_flower.runtime.samples import save_sensor_samples
+from fairfl_flower.runtime.samples import may_show_examples, save_sensor_samples
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.simulated_keys import simulated_keys
 from fairfl_flower.security.site_mod import STORAGE
@@ -62,8 +62,7 @@ def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
         require_same_data(folder.digests_file, sites)
     else:
         logging.getLogger(__name__).warning(NO_DIGESTS)
-    # They are real training images, which no privacy budget covers.
-    if folder.experiment.privacy.epsilon is None:
+    if may_show_examples(folder.experiment):
         save_sensor_samples(folder.path / "sensors.safetensors", sites)
     # Enough to keep every core busy. A Ray cluster's size is not known here.
     workers = folder.experiment.runtime.workers or 0

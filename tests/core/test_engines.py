@@ -95,6 +95,8 @@ def test_flwr_run_on_its_default_two_nodes_gives_the_same_result(checkout, quick
     (folder,) = (checkout / "runs").iterdir()
     assert_same_weights({"folder": folder}, quick_run())
     assert (folder / "report.html").exists()
+    assert "Worst group" in done.stdout
+    assert f"Run folder: {folder}" in done.stdout.rpartition("Worst group")[2]
 
 
 def test_the_bundle_holds_all_the_code_and_nothing_else(checkout):
