@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fairfl_flower as fairfl
-from fairfl_flower.cli.options import RunDir
+from fairfl_flower.cli.options import RunDir, settings_from
 from fairfl_flower.cli.output import stdout
 
 Site = Annotated[
@@ -21,9 +21,13 @@ def predict(
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file: id, prediction, probabilities.")],
     site: Site = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="How a table is read: dataset.encoding=cp1252."),
+    ] = None,
 ) -> None:
-    """Classify new data, with the run's own preprocessing."""
-    rows = fairfl.predict(folder, inputs, site=site, out=out)
+    """Classify new data, with the run's own preprocessing. --site also says how to read a table."""
+    rows = fairfl.predict(folder, inputs, site=site, out=out, settings=settings_from(assignments))
     stdout.print(f"Predictions for {len(rows):,}: {out}")
 
 

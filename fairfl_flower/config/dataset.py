@@ -1,22 +1,30 @@
 """`dataset`: what is learned."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fairfl_flower.config.clients import MAX_SITES
 from fairfl_flower.config.images import ImageOptions
+from fairfl_flower.config.reading import Reading, SiteSource, if_given
 from fairfl_flower.config.section import Name, Share
 from fairfl_flower.config.signals import SignalOptions
 
+# Checked before the union is tried, so that a mistake is told once.
+SiteEntry = Annotated[
+    str | SiteSource,
+    BeforeValidator(lambda given: SiteSource.model_validate(given) if isinstance(given, Mapping) else given),
+]
 
-class DatasetSettings(ImageOptions, SignalOptions):
+
+class DatasetSettings(Reading, ImageOptions, SignalOptions):
     name: Name = "toy-digits"
     path: Path | None = None
-    # Site -> its own file or folder, relative to `path`.
-    sites: dict[str, str] = Field(default_factory=dict, max_length=MAX_SITES)
+    # Site -> its own file or folder, relative to `path`; or that, with how it is read.
+    sites: dict[str, SiteEntry] = Field(default_factory=dict, max_length=MAX_SITES)
     # Of each site's training data.
     validation_share: float = Field(default=0.1, ge=0, lt=1)
     # Used when the source has no test split of its own.
@@ -39,6 +47,10 @@ class DatasetSettings(ImageOptions, SignalOptions):
     # A table's columns that are no features, and those whose numbers are codes.
     drop: list[str] = Field(default_factory=list)
     categorical: list[str] = Field(default_factory=list)
+    # If given, no other column is a feature.
+    features: list[str] = if_given([])
+    # What becomes of a row without a label.
+    unlabelled: Literal["refuse", "skip"] = if_given("refuse")
 
     @property
     def is_own(self) -> bool:
@@ -52,7 +64,25 @@ class DatasetSettings(ImageOptions, SignalOptions):
         entries = [{entry: []} if isinstance(entry, str) else entry for entry in self.groups]
         return [column for entry in entries for column in entry.items()]
 
-    @field_validator("drop", "categorical", mode="before")
+    @property
+    def named_columns(self) -> list[str]:
+        roles = (self.label, self.patient, self.site, self.split, self.file)
+        groups = (name for name, _ in self.group_columns)
+        return [*filter(None, roles), *groups, *self.drop, *self.categorical, *self.features]
+
+    @property
+    def site_sources(self) -> dict[str, SiteSource]:
+        return {
+            name: SiteSource(path=each) if isinstance(each, str) else each
+            for name, each in self.sites.items()
+        }
+
+    def at_site(self, name: str) -> Self:
+        """The settings by which one of `sites` is read."""
+        own = self.site_sources[name]
+        return self.model_copy(update={"path": (self.path or Path()) / own.path, **dict(own.over(self))})
+
+    @field_validator("drop", "categorical", "features", mode="before")
     @classmethod
     def _one_is_a_list(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
@@ -72,8 +102,14 @@ class DatasetSettings(ImageOptions, SignalOptions):
     def _sites_are_named_once(self) -> Self:
         if self.sites and self.site:
             raise ValueError("give either site (a column) or sites (a file for each), not both")
-        if not self.path and not all(Path(file).is_absolute() for file in self.sites.values()):
+        if not self.path and not all(Path(each.path).is_absolute() for each in self.site_sources.values()):
             raise ValueError("sites needs path, the folder that holds the sites' files")
+        return self
+
+    @model_validator(mode="after")
+    def _label_is_no_feature(self) -> Self:
+        if self.label and self.label.casefold() in map(str.casefold, self.features):
+            raise ValueError(f"remove '{self.label}' from features: it is the label")
         return self
 
 

@@ -99,7 +99,7 @@ def from_settings(settings: Mapping[str, Any], origin: str = "--set") -> Layer:
 def merge(layers: Sequence[Layer]) -> Tree:
     merged: Tree = {}
     for layer in layers:
-        merged = _overlay(merged, layer.values)
+        merged = _overlay(_with_room_for_site_keys(merged, layer.values), layer.values)
     return merged
 
 
@@ -135,6 +135,17 @@ def origin_of(path: Sequence[str], layers: Sequence[Layer]) -> str:
 
     deepest = max(reversed(layers), key=depth, default=None)
     return deepest.origin if deepest and depth(deepest) else ""
+
+
+def _with_room_for_site_keys(below: Tree, above: Tree) -> Tree:
+    """`south: south.csv` becomes `south: {path: south.csv}` where a later layer adds keys to that site."""
+    given, added = (
+        sites if isinstance(each, Mapping) and isinstance(sites := each.get("sites"), Mapping) else {}
+        for each in (below.get("dataset"), above.get("dataset"))
+    )
+    plain = [name for name, path in given.items() if not isinstance(path, Mapping)]
+    opened = {name: {"path": given[name]} for name in plain if isinstance(added.get(name), Mapping)}
+    return below | {"dataset": below["dataset"] | {"sites": {**given, **opened}}} if opened else below
 
 
 def _overlay(below: Tree, above: Mapping[str, Any]) -> Tree:

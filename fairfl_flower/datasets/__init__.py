@@ -3,6 +3,7 @@
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.images import ImageOptions
+from fairfl_flower.config.reading import Reading
 from fairfl_flower.config.signals import SignalOptions
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
@@ -30,6 +31,7 @@ BUILT_IN = {
 }
 
 _IMAGE, _SIGNAL = tuple(ImageOptions.model_fields), tuple(SignalOptions.model_fields)
+_TABLE = (*Reading.model_fields, "unlabelled")
 # The keys that apply to whatever is read.
 COMMON_KEYS = (
     "name", "path", "sites", "validation_share", "test_share", "rare_classes",
@@ -37,9 +39,9 @@ COMMON_KEYS = (
 )  # fmt: skip
 # The further keys that a reader takes. Setting any other is an error.
 KEYS = {
-    "csv": ("label", "drop", "categorical"),
-    "adult": ("drop",),
-    "mimic": ("task", "drop"),
+    "csv": (*_TABLE, "label", "drop", "categorical", "features"),
+    "adult": ("drop", "features"),
+    "mimic": ("task", "drop", "features"),
     "image-folder": (*_IMAGE, "table", "file", "label"),
     "cifar10": ("image_size",),
     "usps": ("image_size",),
@@ -47,7 +49,7 @@ KEYS = {
     "synth-digits": ("image_size",),
     "digits": ("image_size", "task"),
     "nih-chest-xray": ("image_size", "task", "table"),
-    "wfdb": (*_SIGNAL, "table", "file", "label"),
+    "wfdb": (*_SIGNAL, *_TABLE, "table", "file", "label"),
     "ptb": (*_SIGNAL, "task"),
     "ptb-xl": (*_SIGNAL, "task"),
     "fastmri": ("image_size", "table"),

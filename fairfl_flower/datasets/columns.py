@@ -1,29 +1,36 @@
 """What a table's column holds: numbers, categories or labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from fairfl_flower.datasets.names import NUMBER, fold, in_order, places, some
+from fairfl_flower.datasets.names import columns_named, fold, in_order, places, some
+from fairfl_flower.datasets.numerals import numerals_in, values_of
 from fairfl_flower.errors import UserError, suggestion
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-_COMMA_NUMBER = r"[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]+)?"
-_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
-# Digits that a number would lose: a leading zero, or more than a float holds.
-CODE = r"0[0-9]+|[0-9]{16,}"
 # What a spreadsheet shows for a failed formula: #DIV/0!, #NAME?, Err:502.
 _FORMULA_ERROR = r"#[A-Z][A-Z0-9/]+[!?]|Err:[0-9]{3}"
 
 
 def find_column(frame: pd.DataFrame, name: str, key: str) -> str:
     """The frame's own spelling of the column that setting `key` names."""
-    for column in frame.columns:
-        if fold(str(column)) == fold(name):
-            return column
-    raise UserError(f"{key}: there is no column '{name}'. {suggestion(name, map(str, frame.columns))}")
+    if not (found := columns_named([name], frame.columns)):
+        raise UserError(no_column(key, name, frame.columns))
+    return found[0]
+
+
+def no_column(key: str, name: str, columns: Iterable[str]) -> str:
+    return f"{key}: there is no column '{name}'. {suggestion(name, map(str, columns))}"
+
+
+def respelt(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """With patient_id for Patient Id, if that is among the names. Letter case stays as in the file."""
+    found = [(column, name) for name in names for column in columns_named([name], frame.columns)]
+    exact = {column for column, name in found if fold(column) == fold(name)}
+    return frame.rename(columns={column: name for column, name in reversed(found) if column not in exact})
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -56,21 +63,32 @@ def levels_of(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     return np.array([*places(spellings.fillna(""), levels), -1])[codes], levels
 
 
-def labels_of(column: pd.Series, origin: object) -> tuple[np.ndarray, tuple[str, ...]]:
+def labels_of(
+    column: pd.Series, origin: object, can_skip: bool = False
+) -> tuple[np.ndarray, tuple[str, ...]]:
     """A label column as indexes into its classes. `origin` is the file, for the message."""
     labels, classes = levels_of(column)
     if (labels < 0).any():
+        remedy = (
+            "Fill in those rows, or set dataset.unlabelled: skip"
+            if can_skip
+            else "Fill in or remove those rows"
+        )
         raise UserError(
-            f"{origin}: '{column.name}' has no label in row {some(column.index[labels < 0])}. "
-            "Fill in or remove those rows."
+            f"{origin}: '{column.name}' has no label in row {some(column.index[labels < 0])}. {remedy}."
         )
     return labels, classes
 
 
-def typed(frame: pd.DataFrame, text: Collection[str], origin: str, decimal_commas: bool) -> pd.DataFrame:
-    """Every column as numbers or as text. `text` holds the folded names of those that must be text."""
-    columns, numerals = {}, {}
-    pattern = f"{NUMBER}|{_COMMA_NUMBER}" if decimal_commas else NUMBER
+def typed(
+    frame: pd.DataFrame, text: Collection[str], origin: str, decimal_commas: bool, plain: Collection[str] = ()
+) -> pd.DataFrame:
+    """Every column as numbers or as text.
+
+    `text` holds the folded names of those that must be text, and `plain` of those whose values name classes
+    or groups, where $5 stays $5.
+    """
+    columns, texts, numerals = {}, {}, {}
     for name, column in frame.items():
         if is_nested(column) or isinstance(column.dtype, pd.CategoricalDtype):
             columns[name] = column
@@ -79,42 +97,15 @@ def typed(frame: pd.DataFrame, text: Collection[str], origin: str, decimal_comma
         elif is_numeric(column):
             columns[name] = column if isinstance(column.dtype, np.dtype) else column.astype(float)
         else:
-            cells = _cells(column)
-            present = cells.dropna()
-            if present.str.fullmatch(pattern).all() and not present.str.fullmatch(CODE).any():
-                numerals[name] = cells
-            else:
-                columns[name] = as_text(cells)
-    if decimal_commas:
-        _refuse_thousands(numerals, origin)
-    columns |= {name: _numbers(cells) for name, cells in numerals.items()}
+            texts[name] = cells = _cells(column)
+            if found := numerals_in(cells.dropna(), decimal_commas, plain=fold(name) in plain):
+                numerals[name] = found
+    values = values_of(numerals, origin, decimal_commas)
+    for name, cells in texts.items():
+        columns[name] = values[name].reindex(frame.index) if name in values else as_text(cells)
     return pd.DataFrame({name: columns[name] for name in frame.columns})
 
 
 def _cells(column: pd.Series) -> pd.Series:
     text = column.astype("string").str.strip()
     return text.mask(text.isin(MISSING))
-
-
-def _numbers(cells: pd.Series) -> pd.Series:
-    numbers = cells.str.replace(",", ".").fillna("nan").astype(float)
-    whole = cells.str.fullmatch(r"[+-]?[0-9]{1,15}", na=False).all()
-    return numbers.astype(np.int64) if whole else numbers
-
-
-def _refuse_thousands(numerals: dict[str, pd.Series], origin: str) -> None:
-    """Where either mark may be the decimal one, 1,234 and 1.234 are read only if other cells settle it."""
-    marked = {
-        (name, mark): found
-        for name, cells in numerals.items()
-        for mark in ",."
-        if len(found := cells[cells.str.contains(mark, regex=False, na=False)])
-    }
-    unclear = {key: found for key, found in marked.items() if found.str.fullmatch(_THOUSANDS).all()}
-    decimal = {mark for name, mark in marked if (name, mark) not in unclear}
-    for (name, mark), found in unclear.items():
-        if (name, "." if mark == "," else ",") in marked or (decimal or {"."}) != {mark}:
-            raise UserError(
-                f"{origin}: {found.iloc[0]} in '{name}', row {found.index[0]}, may be thousands or a "
-                "fraction. Save the numbers without thousands separators, or save the table as xlsx."
-            )

@@ -7,7 +7,8 @@ import pandas as pd
 
 from fairfl_flower.datasets.columns import as_text, find_column, is_numeric, levels_of
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE, MIN_ROWS_TOLD
-from fairfl_flower.datasets.names import fold, places, some
+from fairfl_flower.datasets.names import columns_named, places, some
+from fairfl_flower.datasets.numerals import BOUND
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.summaries import Column, Feature, Moments
 from fairfl_flower.errors import UserError
@@ -29,15 +30,16 @@ def summarise(column: pd.Series, fewest: int = MIN_ROWS_TOLD) -> Column:
 
 def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
     """Rows x inputs, before scaling. Columns are found by name, and further ones are ignored."""
-    names = {fold(str(name)): name for name in frame.columns}
     encoded = np.zeros((len(frame), sum(feature.width for feature in features)), np.float32)
     start = 0
     with Problems() as problems:
         for feature in features:
             with problems.noting():
-                if fold(feature.name) not in names:
+                found = columns_named([feature.name], frame.columns)
+                if not (found or feature.flags_missing):
                     raise UserError(f"There is no column '{feature.name}', which the model was trained with.")
-                _fill(encoded[:, start : start + feature.width], feature, frame[names[fold(feature.name)]])
+                column = frame[found[0]] if found else pd.Series(np.nan, frame.index)
+                _fill(encoded[:, start : start + feature.width], feature, column)
             start += feature.width
     return encoded
 
@@ -58,15 +60,30 @@ def unfamiliar_values(features: Sequence[Feature], frame: pd.DataFrame) -> Itera
 
 
 def numbers_in(column: pd.Series) -> np.ndarray:
-    """As floats, NaN where missing. Raises for text and infinities."""
-    cells = column if is_numeric(column) else as_text(column)
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    """As floats, NaN where missing. <5 is 5. Raises for other text and for infinities."""
+    cells = numerals = column
+    if not is_numeric(column):
+        cells = as_text(column)
+        numerals = cells.astype("string").str.replace(f"^{BOUND}", "", regex=True)
+    values = pd.to_numeric(numerals, errors="coerce").to_numpy(float, na_value=np.nan)
     if (bad := cells.notna().to_numpy() & ~(np.abs(values) <= MAX_MAGNITUDE)).any():
         raise UserError(
             f"'{column.name}' should hold numbers, but has '{str(cells[bad].iloc[0])[:40]}' in row "
             f"{some(column.index[bad])}. Write a plain number, or leave the cell empty."
         )
     return values
+
+
+def numbers_to_bin(column: pd.Series) -> np.ndarray:
+    """<5 lies below an edge at 5, and > 89 at or above an edge at 90."""
+    values = numbers_in(column)
+    if is_numeric(column):
+        return values
+    below, above = (
+        column.astype("string").str.match(f"{sign}[^=]", na=False).to_numpy(bool) for sign in "<>"
+    )
+    values = np.where(below, np.nextafter(values, -np.inf), values)
+    return np.where(above & (values % 1 == 0), values + 1, values)
 
 
 def _fill(block: np.ndarray, feature: Feature, column: pd.Series) -> None:

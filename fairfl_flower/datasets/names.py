@@ -2,13 +2,38 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[iI]nf(inity)?"
 
 
 def fold(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+@lru_cache(maxsize=1 << 15)
+def column_key(name: str) -> str:
+    """Alike for patient_id, Patient Id and PatientID."""
+    return re.sub(r"(?<=[^\W\d])[ ._-]+(?=\w)|(?<=\w)[ ._-]+(?=[^\W\d])", "", fold(name))
+
+
+def columns_named(names: Iterable[str | None], columns: Collection[str]) -> list[str]:
+    """The columns that the names mean, in the names' order. A name that means none, or two, is left out."""
+    index = _index(tuple(columns))
+    found = (index.get((True, fold(name)), index.get((False, column_key(name)))) for name in names if name)
+    return [column for column in found if column is not None]
+
+
+@lru_cache(maxsize=8)
+def _index(columns: tuple[str, ...]) -> dict[tuple[bool, str], str | None]:
+    """By (whether the spelling is exact, key)."""
+    index: dict[tuple[bool, str], str | None] = {}
+    for column in columns:
+        index.setdefault((True, fold(str(column))), column)
+        loose = (False, column_key(str(column)))
+        index[loose] = None if loose in index else column
+    return index
 
 
 def distinct(names: Iterable[str]) -> tuple[str, ...]:

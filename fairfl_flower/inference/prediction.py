@@ -1,6 +1,7 @@
 """Predictions for new images, records or rows."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -11,6 +12,7 @@ from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import RuntimeSettings
 from fairfl_flower.datasets.inputs import model_inputs
 from fairfl_flower.errors import UserError
+from fairfl_flower.inference.reading import as_at_site, with_settings
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
 from fairfl_flower.spreadsheet import write_csv
 
@@ -26,11 +28,17 @@ _READERS = {
 
 
 def predict(
-    folder: str | Path, inputs: str | Path, *, site: str | None = None, out: str | Path | None = None
+    folder: str | Path,
+    inputs: str | Path,
+    *,
+    site: str | None = None,
+    out: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
     """One row for each example in `inputs`: `id`, `prediction`, and `p_<class>` for each class.
 
-    With `out`, the rows are also written to that new CSV file.
+    With `out`, the rows are also written to that new CSV file. A table is read as `site`'s own was, with
+    any changes in `settings`, such as {"dataset.encoding": "cp1252"}.
     """
     if out is not None:
         require_new_file(Path(out))
@@ -38,7 +46,8 @@ def predict(
     if not (Path(inputs).exists() or Path(f"{inputs}.hea").exists()):
         raise UserError(f"There is no file or folder {inputs}.")
     trained = TrainedModel.load(Path(folder), site)
-    dataset, schema = trained.experiment.dataset, trained.schema
+    dataset = with_settings(as_at_site(trained.experiment.dataset, site), settings or {})
+    schema = trained.schema
     reader = "own" if ":" in dataset.name else _READERS.get(dataset.name, _READERS[schema.kind])
     ids, raw = resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
     columns = ["id", "prediction", *(f"p_{name}" for name in schema.classes)]

@@ -35,7 +35,7 @@ def test_columns_with_a_role_are_no_features(tmp_path):
 def test_check_reports_every_problem_at_once(command, tmp_path):
     frame = clinic().astype(object)
     frame.loc[3, "outcome"] = None
-    frame.loc[5, "weight"] = "<5"
+    frame.loc[5, "weight"] = "high"
     frame = frame.assign(
         seen="3 Jan 2024",
         serial=range(200),
@@ -52,7 +52,7 @@ def test_check_reports_every_problem_at_once(command, tmp_path):
         "'outcome' has no label in row 5",
         "Did you mean 'sex'",
         "Did you mean 'ward'",
-        "'weight' is mostly numbers, but has '<5' in row 7",
+        "'weight' is mostly numbers, but has 'high' in row 7",
         "'seen' holds dates",
         "'serial' looks like an id",
         "'name' looks like an id",
@@ -75,7 +75,7 @@ def test_dates_are_named(tmp_path, date):
         ({}, {"label": "weight"}, "not a measurement"),
         ({"outcome": "well"}, {}, "2 to 1,000 classes, but the data has 1"),
         ({"code": np.arange(1200) % 501}, {"categorical": ["code"]}, "501 categories, and the limit is 500"),
-        ({"cost": ["1 200,50", "980"] * 600}, {}, "mostly numbers, but has '1 200,50'"),
+        ({"cost": ["12%", "9%"] * 600}, {}, "mostly numbers, but has '12%'"),
         ({}, {"drop": ["age", "weight", "sex", "ward"]}, "no column left"),
         ({}, {"rare_classes": {"il": 0.5}}, "Did you mean 'ill'"),
     ],

@@ -1,63 +1,77 @@
 """`csv`: a table with one row an example. Every column without another role is a feature."""
 
-import re
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import (
-    CODE,
-    as_text,
-    find_column,
-    is_nested,
-    is_numeric,
-    labels_of,
-    levels_of,
-)
+from fairfl_flower.datasets import feature_checks
+from fairfl_flower.datasets.columns import as_text, find_column, is_nested, is_numeric, labels_of, levels_of
 from fairfl_flower.datasets.encoding import encode, numbers_in
+from fairfl_flower.datasets.feature_checks import MIN_ROWS_TO_JUDGE
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
-from fairfl_flower.datasets.names import NUMBER, fold, places, some
+from fairfl_flower.datasets.names import columns_named, look_alikes, some
+from fairfl_flower.datasets.numerals import BOUND
+from fairfl_flower.datasets.own_table import Table, as_in_file, corrected, read_own_table
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import read_table
+from fairfl_flower.datasets.tables import Cells, read_cells
 from fairfl_flower.errors import UserError
-
-_MONTH = r"([0-9]{1,2}|[^\W\d]{3,9}\.?)"
-DATE = rf"([0-9]{{1,4}}\.?[-/. ]{_MONTH}[-/. ]|{_MONTH} [0-9]{{1,2}},? )[0-9]{{2,4}}([ T][0-9].*)?"
-ID_NAME = r"(.*[ _.-])?(id|mrn|uid|uuid)|(patient|subject|record|case|stay|row)id|index|column 1|unnamed: 0"
-# Fewer rows than this can all differ by chance.
-MIN_ROWS_TO_JUDGE = 20
 
 
 def read(settings: DatasetSettings) -> Source:
     if settings.path is None:
         raise UserError("dataset.path is not set. Name the table's file.")
-    text = [settings.patient, settings.site, *settings.categorical]
-    frame = read_table(settings.path, text=text, expect=[settings.label])
-    return source_of(frame, settings, settings.path)
+    return noted_source(read_own_table(settings.path, settings), settings, settings.path)
 
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], pd.DataFrame]:
     """Rows to predict. Their ids come from an id or patient column, or are their numbers in the file."""
+    expected = as_in_file((feature.name for feature in schema.features), settings)
+    label = as_in_file(filter(None, [settings.label]), settings)
+    return new_cells(read_cells(path, "INPUT", settings, expected, optional=label), settings, schema, path)
+
+
+def new_cells(
+    cells: Cells, settings: DatasetSettings, schema: Schema, origin: object
+) -> tuple[list[str], pd.DataFrame]:
     categorical = [feature.name for feature in schema.features if feature.categories]
-    text, expect = ["id", settings.patient, *categorical], [feature.name for feature in schema.features]
-    frame = read_table(path, key="INPUT", text=text, expect=expect)
-    return new_rows(frame, schema, path, ids=["id", settings.patient])
+    frame, notes = corrected(cells, settings, origin, text=["id", *categorical])
+    # A site may lack a column, as in training.
+    for feature in schema.features if settings.sites else ():
+        if feature.flags_missing and not columns_named([feature.name], frame.columns):
+            frame[feature.name] = np.nan
+            notes += (f"There is no column '{feature.name}', so it counts as missing in every row.",)
+    for note in notes:
+        logging.getLogger(__name__).warning("Warning: %s", note)
+    return new_rows(frame, schema, origin, ids=["id", settings.patient])
 
 
 def new_rows(
     frame: pd.DataFrame, schema: Schema, origin: object, ids: Iterable[str | None] = ()
 ) -> tuple[list[str], pd.DataFrame]:
-    with Problems() as problems, problems.noting(f"{origin}: "):
-        encode(schema.features, frame)
-    found = [place for place in places(filter(None, ids), list(frame.columns)) if place >= 0]
-    named = as_text(frame.iloc[:, found[0]]).fillna("") if found else frame.index
+    with Problems() as problems:
+        absent = [each for each in schema.features if not columns_named([each.name], frame.columns)]
+        problems += [
+            f"{origin}: There is no column '{each.name}', which the model was trained with."
+            for each in absent
+        ]
+        with problems.noting(f"{origin}: "):
+            encode([each for each in schema.features if each not in absent], frame)
+    found = columns_named(ids, frame.columns)
+    named = as_text(frame[found[0]]).fillna("") if found else frame.index
     return [str(name) for name in named], frame
+
+
+def noted_source(table: Table, settings: DatasetSettings, origin: object) -> Source:
+    source = source_of(table.frame, settings, origin)
+    return replace(source, notes=(*table.notes, *source.notes))
 
 
 def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) -> Source:
@@ -68,53 +82,46 @@ def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) ->
         with problems.noting():
             check_roles(frame, settings)
         inputs = features_of(frame, settings, origin)
-    return Source(inputs, labels, classes, details=frame, notes=_leaks(inputs, labels))
+    notes = (*_remarks(frame, inputs), *_leaks(inputs, labels))
+    return Source(inputs, labels, classes, details=frame, notes=notes)
 
 
 def features_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) -> pd.DataFrame:
-    roles = (settings.label, settings.patient, settings.site, settings.split)
-    left_out = {fold(name) for name in (*roles, *settings.drop) if name}
-    codes = set(map(fold, settings.categorical))
+    roles = columns_named((settings.label, settings.patient, settings.site, settings.split), frame.columns)
+    left_out = {*roles, *columns_named(settings.drop, frame.columns)}
+    chosen = set(columns_named(settings.features, frame.columns) if settings.features else frame.columns)
+    codes = columns_named(settings.categorical, frame.columns)
     features = {}
     with Problems() as problems:
-        for key in ("drop", "categorical"):
+        # One list serves sites whose files differ in their columns.
+        for key in () if settings.sites else ("drop", "categorical", "features"):
             for name in getattr(settings, key):
-                # One list serves sites whose files differ in their further columns.
-                if key != "drop" or not settings.sites:
-                    with problems.noting():
-                        find_column(frame, name, f"dataset.{key}")
+                with problems.noting():
+                    find_column(frame, name, f"dataset.{key}")
         for name, column in frame.items():
-            if fold(name) not in left_out:
+            if name in chosen and name not in left_out:
                 with problems.noting(f"{origin}: "):
-                    features[name] = _feature(column, declared=fold(name) in codes)
+                    features[name] = feature_of(column, declared=name in codes)
         if not features and not problems:
-            problems.append(f"{origin} has no column left to learn from. Shorten dataset.drop.")
+            remedy = "Check dataset.features" if settings.features else "Shorten dataset.drop"
+            problems.append(f"{origin} has no column left to learn from. {remedy}.")
     return pd.DataFrame(features)
 
 
-def _labels(frame: pd.DataFrame, name: str | None, origin: object) -> tuple[np.ndarray, tuple[str, ...]]:
-    if not name:
-        raise UserError(f"dataset.label is not set. Name the column to predict: {some(frame.columns, 30)}.")
-    labels, classes = labels_of(frame[find_column(frame, name, "dataset.label")], origin)
-    if len(classes) > min(MAX_CLASSES, max(len(labels) / 2, MIN_ROWS_TO_JUDGE)):
-        raise UserError(
-            f"dataset.label: '{name}' has {len(classes):,} values in {len(labels):,} rows. Name a column of "
-            f"classes (at most {MAX_CLASSES:,}), not a measurement or an id."
-        )
-    return labels, classes
-
-
-def _feature(column: pd.Series, declared: bool) -> pd.Series:
+def feature_of(column: pd.Series, declared: bool = False) -> pd.Series:
+    """As numbers or as categories. `declared` ones are categories, whatever they hold."""
     name, cells = column.name, column.dropna()
     if is_nested(column):
         raise UserError(f"'{name}' holds neither numbers nor text. List it in dataset.drop.")
     if not declared and not isinstance(column.dtype, pd.CategoricalDtype):
         if is_numeric(column):
-            _refuse_ids(cells)
+            feature_checks.refuse_ids(cells)
             numbers_in(column)
             return column
-        _refuse_dates_and_strays(cells.astype("string"))
-        _refuse_ids(cells)
+        if feature_checks.has_bounds(cells.astype("string")):
+            return pd.Series(numbers_in(column), column.index)
+        feature_checks.refuse_false_categories(cells.astype("string"))
+        feature_checks.refuse_ids(cells)
     if (count := len(levels_of(column)[1])) > MAX_CATEGORIES:
         raise UserError(
             f"'{name}' has {count:,} categories, and the limit is {MAX_CATEGORIES}. Merge some, or list it "
@@ -123,45 +130,26 @@ def _feature(column: pd.Series, declared: bool) -> pd.Series:
     return as_text(column)
 
 
-def _refuse_ids(cells: pd.Series) -> None:
-    if len(cells) < MIN_ROWS_TO_JUDGE:
-        return
-    named = re.fullmatch(ID_NAME, fold(str(cells.name))) is not None
-    if is_numeric(cells):
-        counts_rows = bool((cells.diff().iloc[1:] == 1).all())
-        id_like = counts_rows or (named and (cells % 1 == 0).all())
-    else:
-        id_like = cells.nunique() > (0.2 if named else 0.9) * len(cells)
-    if id_like:
+def _labels(frame: pd.DataFrame, name: str | None, origin: object) -> tuple[np.ndarray, tuple[str, ...]]:
+    if not name:
+        raise UserError(f"dataset.label is not set. Name the column to predict: {some(frame.columns, 30)}.")
+    labels, classes = labels_of(frame[find_column(frame, name, "dataset.label")], origin, can_skip=True)
+    if len(classes) > min(MAX_CLASSES, max(len(labels) / 2, MIN_ROWS_TO_JUDGE)):
         raise UserError(
-            f"'{cells.name}' looks like an id or free text, which a model cannot learn from. Name it in "
-            "dataset.patient, or list it in dataset.drop (or, if it is a code, in dataset.categorical)."
+            f"dataset.label: '{name}' has {len(classes):,} values in {len(labels):,} rows. Name a column of "
+            f"classes (at most {MAX_CLASSES:,}), not a measurement or an id."
         )
+    return labels, classes
 
 
-def _refuse_dates_and_strays(cells: pd.Series) -> None:
-    if cells.empty:
-        return
-    if cells.str.fullmatch(DATE).mean() > 0.5:
-        raise UserError(
-            f"'{cells.name}' holds dates, such as {cells.iloc[0]}. Turn them into a number (an age, days "
-            "since admission), or list the column in dataset.drop."
-        )
-    plain = cells.str.fullmatch(NUMBER)
-    if plain.all():
-        codes = cells[cells.str.fullmatch(CODE)]
-        raise UserError(
-            f"'{cells.name}' holds ids or codes, such as {next(iter(codes), cells.iloc[0])}. Name it in "
-            "dataset.patient, drop or categorical; if these are amounts, remove the leading zeros."
-        )
-    # Also 1,234 and 12% and $5, which would otherwise pass for categories.
-    number_like = cells.str.fullmatch("[<>~$€£(−+-]* ?[0-9][0-9.,'’ \u00a0\u202f]*[%$€£)-]?")  # noqa: RUF001
-    if (plain | number_like).mean() > 0.5:
-        raise UserError(
-            f"'{cells.name}' is mostly numbers, but has '{cells[~plain].iloc[0][:40]}' in row "
-            f"{some(cells.index[~plain])}. Write a plain number or leave the cell empty; if the values are "
-            "codes, list the column in dataset.categorical."
-        )
+def _remarks(frame: pd.DataFrame, inputs: pd.DataFrame) -> Iterator[str]:
+    for name, column in inputs.items():
+        if not is_numeric(column):
+            if look_alikes(levels_of(column)[1]):
+                yield f"'{name}' has categories that differ only in punctuation. Join them with recode."
+        elif not is_numeric(frame[name]):
+            count = frame[name].astype("string").str.match(BOUND).sum()
+            yield f"Cells of '{name}' that give a bound (< or >) are read as that number: {count:,}."
 
 
 def _leaks(inputs: pd.DataFrame, labels: np.ndarray) -> tuple[str, ...]:

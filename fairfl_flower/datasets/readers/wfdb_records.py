@@ -9,6 +9,7 @@ import pandas as pd
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each
 from fairfl_flower.datasets.names import some
+from fairfl_flower.datasets.own_table import read_own_table
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
 from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
@@ -16,7 +17,7 @@ from fairfl_flower.datasets.readers.wfdb_format import parts_of
 from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import find_column, labels_of, read_table
+from fairfl_flower.datasets.tables import find_column, labels_of
 from fairfl_flower.errors import UserError
 
 
@@ -28,15 +29,17 @@ def read(settings: DatasetSettings) -> Source:
             "names) and dataset.label (its column of classes)."
         )
     path = folder / settings.table
-    table = read_table(path, key="dataset.table", text=[settings.file, settings.label, settings.patient])
+    table, table_notes = read_own_table(path, settings, "dataset.table", text=[settings.label])
     with Problems() as problems:
         with problems.noting():
-            labels, classes = labels_of(table[find_column(table, settings.label, "dataset.label")], path)
+            label = table[find_column(table, settings.label, "dataset.label")]
+            labels, classes = labels_of(label, path, can_skip=True)
         with problems.noting():
             check_roles(table, settings)
         headers = _listed_headers(table[find_column(table, settings.file, "dataset.file")], folder, path)
         form = Form.of(settings, headers)
         signals, notes = read_records(headers, form)
+    notes = (*table_notes, *notes)
     return Source(signals, labels, classes, details=table, preprocessing=form.model_dump(), notes=notes)
 
 

@@ -1,0 +1,72 @@
+"""A text file's rows of cells."""
+
+import bz2
+import codecs
+import csv
+import gzip
+import io
+import lzma
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from fairfl_flower.errors import UserError
+
+MAX_BYTES = 256 << 20
+# The header must be among this many rows.
+HEAD = 50
+SEPARATORS = ",;\t|"
+COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+# Row number in the file -> its cells.
+Rows = dict[int, list[str]]
+
+
+def delimited_rows(path: Path, encoding: str | None = None, separator: str | None = None) -> tuple[Rows, str]:
+    """The rows, and the separator between their cells."""
+    rows: Rows = {}
+    line = 1
+    codec = "utf-8-sig" if codecs.lookup(encoding or "utf-8").name == "utf-8" else encoding
+    try:
+        with io.TextIOWrapper(io.BytesIO(_content(path)), codec, newline="") as file:
+            head = list(islice((text for text in file if text.strip()), HEAD))
+            if any("\0" in text for text in head):
+                raise UnicodeError
+            separator = separator or max(SEPARATORS, key=lambda each: _regularity(head, each))
+            file.seek(0)
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+            for row in reader:
+                rows[line], line = row, reader.line_num + 1
+    except UnicodeError:
+        raise UserError(
+            f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in encoding: cp1252 (western "
+            "Windows) or encoding: utf-16, or save it as 'CSV UTF-8'."
+        ) from None
+    except csv.Error as error:
+        raise UserError(f"{path}, row {line}: {error}. Check its quotation marks.") from error
+    return rows, separator
+
+
+def require_small(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB. Save it as Parquet.")
+
+
+def _content(path: Path) -> bytes:
+    require_small(path, path.stat().st_size)
+    try:
+        with COMPRESSED.get(path.suffix.lower(), open)(path, "rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
+        raise UserError(f"{path} is damaged or cut short ({error}). Copy it again.") from error
+    require_small(path, len(content))
+    return content
+
+
+def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
+    """How many of the lines a separator cuts into the same number of cells, and that number."""
+    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
