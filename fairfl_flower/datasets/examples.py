@@ -72,8 +72,9 @@ class Examples:
         """The chosen examples as the site's sensor delivers them, unscaled, on the generator's device."""
         schema, sensor, device = self.schema, self.data.sensor, generator.device
         if schema.kind == "table" or _stays_on(device, self.data.source.inputs.nbytes):
-            values = self._resident(device)[torch.from_numpy(chosen)].float()
-            values = values.div_(255) if schema.kind == "image" else values
+            values = self._resident(device)[torch.from_numpy(chosen)]
+            in_bytes = schema.kind == "image" and values.dtype == torch.uint8
+            values = values.float().div_(255) if in_bytes else values.float()
         else:
             values = unscaled(schema, self.data.source.inputs[self.rows[chosen]]).to(device)
         if schema.kind == "image":

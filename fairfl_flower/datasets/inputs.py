@@ -10,7 +10,7 @@ from fairfl_flower.errors import UserError
 
 
 def model_inputs(schema: Schema, raw: Any) -> torch.Tensor:
-    """A float32 batch from uint8 images, float signals or a DataFrame."""
+    """A float32 batch from images, signals or a DataFrame."""
     return scaled(schema, unscaled(schema, raw))
 
 
@@ -23,7 +23,7 @@ def unscaled(schema: Schema, raw: Any) -> torch.Tensor:
     if raw.shape[1:] != schema.shape:
         raise UserError(f"The model takes inputs of shape {schema.shape}, but these have {raw.shape[1:]}.")
     values = torch.from_numpy(np.array(raw, np.float32, order="C"))
-    return values.div_(255) if schema.kind == "image" else values
+    return values.div_(255) if schema.kind == "image" and raw.dtype == np.uint8 else values
 
 
 def scaled(schema: Schema, values: torch.Tensor) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.source import Kind, Source
 from fairfl_flower.errors import UserError
 
 FORMS = (
-    "uint8 images (examples x channels x height x width, or examples x height x width), float signals "
-    "(examples x channels x time), or numbers (examples x features)"
+    "uint8 or float images (examples x channels x height x width), float signals (examples x channels x "
+    "time), or numbers (examples x features)"
 )
 
 
@@ -36,7 +37,8 @@ def read_with(loader: Callable[[Path | None], Any], settings: DatasetSettings) -
             return table.source_of(_frame(loaded, settings), settings, name)
         problems += unused_keys(settings, ())
         inputs = _inputs(loaded, name, required=("inputs", "labels"))
-        columns = {key: np.asarray(values) for key, values in loaded.items() if key != "inputs"}
+        whole = ("inputs", "kind") if _stated_kind(loaded, name) else ("inputs",)
+        columns = {key: np.asarray(values) for key, values in loaded.items() if key not in whole}
         if wrong := {key: each.shape for key, each in columns.items() if each.shape != (len(inputs),)}:
             raise UserError(
                 "\n".join(
@@ -45,7 +47,8 @@ def read_with(loader: Callable[[Path | None], Any], settings: DatasetSettings) -
                 )
             )
         details = _frame(pd.DataFrame(columns), settings)
-        return Source(inputs, *labels_of(details["labels"], name), details=details)
+        source = Source(inputs, *labels_of(details["labels"], name), details=details)
+        return _with_remarks(source, name, is_stated="kind" in whole)
 
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], Any]:
@@ -53,7 +56,7 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
     loaded = _call(plugins.resolve("dataset.name", settings.name, {}), settings.name, path)
     if isinstance(loaded, pd.DataFrame):
         return table.new_rows(_frame(loaded, settings), schema, path, ids=["id", settings.patient])
-    inputs = _inputs(loaded, settings.name, required=("inputs",))
+    inputs = _inputs(loaded, settings.name, required=("inputs",), trained_on=schema.kind)
     ids = [str(each) for each in loaded.get("id", range(len(inputs)))]
     if len(ids) != len(inputs):
         raise UserError(f"{settings.name}: there are {len(ids):,} ids for {len(inputs):,} inputs.")
@@ -81,7 +84,7 @@ def _frame(frame: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
     return typed(frame, text, settings.name, decimal_commas=False)
 
 
-def _inputs(loaded: Any, name: str, required: tuple[str, ...]) -> Any:
+def _inputs(loaded: Any, name: str, required: tuple[str, ...], trained_on: Kind | None = None) -> Any:
     if not isinstance(loaded, Mapping) or not set(required) <= set(loaded):
         found = f"the keys {some(loaded)}" if isinstance(loaded, Mapping) else f"a {type(loaded).__name__}"
         raise UserError(f"{name} returned {found}. Return a DataFrame, or a dict with {some(required)}.")
@@ -89,18 +92,52 @@ def _inputs(loaded: Any, name: str, required: tuple[str, ...]) -> Any:
         inputs = np.asarray(loaded["inputs"])
     except (ValueError, TypeError, RuntimeError) as error:
         raise UserError(f"{name}: 'inputs' is not one array ({error}). Return {FORMS}.") from error
-    if inputs.size and inputs.dtype == np.uint8 and inputs.ndim in (3, 4):
+    stated = _stated_kind(loaded, name)
+    if stated and inputs.ndim not in {"image": (3, 4), "signal": (3,)}[stated]:
+        raise UserError(f"{name}: 'inputs' has shape {inputs.shape}, which is no {stated}. Return {FORMS}.")
+    is_float = inputs.dtype.kind == "f"
+    if inputs.size and inputs.ndim in (3, 4) and (is_float or inputs.dtype == np.uint8):
+        kind = stated or trained_on or ("signal" if is_float and inputs.ndim == 3 else "image")
+        # One at a time, as it may be a memory map.
+        bad = (k for k, each in enumerate(inputs) if not float(np.abs(each).max()) <= MAX_MAGNITUDE)
+        if is_float and (rows := some(bad)):
+            raise UserError(f"{name}: {kind} {rows} holds NaN or an infinity. Fill the gaps.")
+        if kind != "image":
+            return inputs
         images = inputs[:, None] if inputs.ndim == 3 else inputs
         if images.shape[1] > 4 >= images.shape[3]:
             raise UserError(f"{name}: 'inputs' has its channels last. Return inputs.transpose(0, 3, 1, 2).")
         return images
-    if inputs.size and inputs.dtype.kind == "f" and inputs.ndim == 3:
-        # One at a time, as it may be a memory map.
-        if bad := [k for k, signal in enumerate(inputs) if not float(np.abs(signal).max()) <= MAX_MAGNITUDE]:
-            raise UserError(f"{name}: signal {some(bad)} holds NaN or an infinity. Fill the gaps.")
-        return inputs
     if inputs.size and inputs.dtype.kind in "biuf" and inputs.ndim == 2:
         if (bad_rows := (np.abs(inputs.astype(float)) > MAX_MAGNITUDE).any(axis=1)).any():
             raise UserError(f"{name}: row {some(np.flatnonzero(bad_rows))} holds an infinity. Use NaN.")
         return pd.DataFrame(inputs, dtype=float).add_prefix("feature ")
     raise UserError(f"{name}: 'inputs' is {inputs.dtype} of shape {inputs.shape}. Return {FORMS}.")
+
+
+def _stated_kind(loaded: Mapping[str, Any], name: str) -> str | None:
+    """One word under `kind`. With a value for each example, it is a column like any other."""
+    if not isinstance(kind := loaded.get("kind"), str):
+        return None
+    if (word := fold(kind).removesuffix("s")) not in ("image", "signal"):
+        raise UserError(f"{name}: 'kind' is '{kind}'. Write image or signal.")
+    return word
+
+
+def _with_remarks(source: Source, name: str, is_stated: bool) -> Source:
+    if source.kind == "signal" and not is_stated:
+        _, channels, samples = source.inputs.shape
+        note = (
+            f"The floats from {name} are read as signals of {channels:,} channels and {samples:,} samples. "
+            'Have it return "kind": "image" if they are grey images, or "kind": "signal" to confirm.'
+        )
+        return replace(source, notes=(note,))
+    if source.kind == "image" and source.inputs.dtype.kind == "f":
+        if 0 <= source.inputs.min() <= source.inputs.max() <= 1:
+            return source
+        note = (
+            f"The images from {name} have values outside 0 to 1. Rescale them to that range before using "
+            "pretrained weights, privacy.epsilon or mwr-plus, which all take 0 as black and 1 as white."
+        )
+        return replace(source, notes=(note,), has_pixel_range=False)
+    return source

@@ -54,6 +54,8 @@ def _unsuited_sensors(sites: Mapping[str, SiteData]) -> Iterator[str]:
         if (kind := data.source.kind) != "image":
             for key in data.sensor.model_dump(exclude_defaults=True, exclude={"noise_std"}):
                 yield f"clients.devices.{name}.{key} is for images, and this data is a {kind}. Use noise_std."
+        elif not data.source.has_pixel_range and data.sensor.model_dump(exclude_defaults=True):
+            yield f"clients.devices.{name}: a sensor needs pixels from 0 to 1. Rescale them in the loader."
 
 
 def _shared_patients(sites: Mapping[str, SiteData]) -> Iterator[str]:

@@ -15,8 +15,8 @@ Kind = Literal["image", "signal", "table"]
 class Source:
     """A whole data set, one row an example."""
 
-    # image: uint8, examples x channels x height x width. signal: float32, examples x channels x time.
-    # Either may be a memory map. table: a DataFrame of numeric and text columns, with missing values.
+    # image: uint8 or floats, examples x channels x height x width. signal: floats, examples x channels x
+    # time. Either may be a memory map. table: a DataFrame of numeric and text columns, with missing values.
     inputs: Any
     # Indexes into `classes`.
     labels: np.ndarray
@@ -37,6 +37,8 @@ class Source:
     preprocessing: dict[str, Any] = field(default_factory=dict)
     # What the user should know: rows left out and why, or a label file's name and hash.
     notes: tuple[str, ...] = ()
+    # False for float images with values outside 0 to 1, which a simulated sensor would clip.
+    has_pixel_range: bool = True
 
     @property
     def kind(self) -> Kind:

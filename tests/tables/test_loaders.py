@@ -82,7 +82,7 @@ def test_new_inputs_come_from_the_same_loader(loading, tmp_path):
         (lambda path: 1 / 0, r"mine:load\(None\) failed \(ZeroDivisionError"),
         ((1, 2), "returned a tuple"),
         ({"x": 1, "y": 2}, "returned the keys x, y"),
-        ({"inputs": np.zeros((100, 1, 8, 8)), "labels": LABELS}, "float64 of shape.*uint8 images"),
+        ({"inputs": np.zeros((100, 1, 8, 8), np.int64), "labels": LABELS}, "int64 of shape.*uint8 or float"),
         ({"inputs": np.zeros((100, 8, 8, 3), np.uint8), "labels": LABELS}, "channels last"),
         ({"inputs": np.full((100, 1, 8), np.nan), "labels": LABELS}, "signal 0, 1.* holds NaN"),
         ({"inputs": [[1], [1, 2]], "labels": LABELS}, "not one array"),
