@@ -82,7 +82,7 @@ def resume(
         if run_folder.is_deployed:
             _require_server(run_folder, engine)
         else:
-            preflight(run_folder.experiment)
+            preflight(run_folder.experiment, run_folder.load_checkpoint())
         run_folder.clear_leftovers()
     return _execute(run_folder, engine, on_round)
 

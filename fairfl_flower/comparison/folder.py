@@ -16,6 +16,7 @@ from fairfl_flower.report.summary import read_summary
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.runtime.preflight import preflight
 from fairfl_flower.runtime.run_folder import RunFolder, changed_keys
+from fairfl_flower.runtime.scaling import scaled_like_earlier_runs
 from fairfl_flower.storage import write_atomically
 
 LOCK = ".lock"
@@ -25,7 +26,7 @@ def runs_left(folder: Path, plan: Plan) -> dict[str, Experiment]:
     """The runs that have not completed. Raises one UserError for all that would stop any of them."""
     _require_same_comparison(folder, plan.manifest)
     left = {}
-    for run, experiment in plan.experiments.items():
+    for run, experiment in scaled_like_earlier_runs(folder, plan.experiments).items():
         # Its other seeds would take as long to show the same.
         if (entry := run.rpartition("/")[0]) in plan.problems:
             continue

@@ -12,6 +12,9 @@ class ModelSettings(Section):
     pretrained: bool = False
     # Or from a local file: safetensors, or a PyTorch state dict.
     weights: Path | None = None
+    # How images are standardised: as the starting weights expect if that is known, by the data's own mean
+    # and deviation, or by the architecture's published ones.
+    scaling: Literal["auto", "data", "published"] = "auto"
     # Train the head alone.
     freeze: bool = False
     # BatchNorm layers stay as they are, give way to GroupNorm, or are frozen with their statistics.

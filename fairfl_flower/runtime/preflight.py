@@ -21,14 +21,16 @@ from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.models import build_model, check_settings, conversion_notes, get_weights, trainable_names
+from fairfl_flower.models.expectations import require_whole_patches
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
 from fairfl_flower.runtime.privacy_warnings import privacy_warnings
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
+from fairfl_flower.runtime.scaling import scaled_for_model
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
-from fairfl_flower.trees import Weights
+from fairfl_flower.trees import Tree, Weights
 
 # Fewer optimiser steps than this seldom move a new network off the commonest class.
 FEW_STEPS = 50
@@ -42,10 +44,14 @@ class Findings:
     warnings: list[str]
 
 
-def assemble(experiment: Experiment, descriptions: Mapping[str, Description]) -> tuple[Method, Weights]:
+def assemble(
+    experiment: Experiment, descriptions: Mapping[str, Description], checkpoint: Tree | None = None
+) -> tuple[Method, Weights]:
     """The strategy and the starting model, from what the sites say about their data."""
-    schema = agree(descriptions)
+    schema = scaled_for_model(agree(descriptions), experiment, checkpoint)
     model = _starting_model(experiment, schema)
+    if not checkpoint:
+        require_whole_patches(model, experiment.model.name, schema.shape)
     if experiment.privacy.epsilon is not None:
         require_privacy_cover(experiment)
         trial_step(model, experiment.model.name, schema.shape, len(schema.classes))
@@ -79,8 +85,8 @@ def _sites_notes(descriptions: Mapping[str, Description]) -> list[str]:
     ]
 
 
-def preflight(experiment: Experiment) -> Findings:
-    """Raises one UserError that lists all that would stop the run."""
+def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Findings:
+    """Raises one UserError that lists all that would stop the run, or its resumption from `checkpoint`."""
     require_privacy_cover(experiment)
     try:
         sites = simulated_sites(experiment, fresh=True)
@@ -99,7 +105,7 @@ def preflight(experiment: Experiment) -> Findings:
         *_problem(lambda: [poison(sample, each) for each in experiment.clients.adversaries.values()]),
         *(
             _problem(lambda: try_model(experiment, schema, next(sample.batches(2, seed=0)).inputs))
-            or _problem(lambda: assemble(experiment, descriptions))
+            or _problem(lambda: assemble(experiment, descriptions, checkpoint))
         ),
     ]
     method, _ = method_and_settings(experiment.strategy)
@@ -150,7 +156,12 @@ def try_model(experiment: Experiment, schema: Schema, inputs: torch.Tensor) -> N
     try:
         with repeatable(1, 0, torch.device("cpu")), torch.no_grad():
             model = _starting_model(experiment, schema).eval()
-            shape = tuple(model(inputs).shape)
+            try:
+                shape = tuple(model(inputs).shape)
+            except RuntimeError:
+                # Perhaps the image is smaller than one patch.
+                require_whole_patches(model, name, schema.shape)
+                raise
     except UserError:
         raise
     except Exception as error:

@@ -15,6 +15,7 @@ from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.runtime.scaling import scaling_to_keep
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.storage import WriteFailed
 from fairfl_flower.trees import Tree, Weights, flatten
@@ -28,7 +29,7 @@ class RoundLoop:
         self.started = time.monotonic()
         checkpoint = folder.load_checkpoint()
         self.descriptions = call_roll(grid, folder, checkpoint)
-        self.strategy, self.model = assemble(self.experiment, self.descriptions)
+        self.strategy, self.model = assemble(self.experiment, self.descriptions, checkpoint)
         self.briefing = Briefing(
             experiment_id=folder.experiment_id,
             experiment=self.experiment,
@@ -107,6 +108,7 @@ class RoundLoop:
                 "round": self.strategy.round.number,
                 "model": self.model,
                 "model_sum": self.model_sum,
+                "scaling": scaling_to_keep(self.strategy.federation.schema),
                 "strategy": self.strategy.snapshot(),
                 "descriptions": {site: each.model_dump() for site, each in self.descriptions.items()},
                 "seconds": time.monotonic() - self.started,
