@@ -16,3 +16,5 @@ class ImageOptions(Section):
     bit_depth: int | None = Field(default=None, ge=8, le=16)
     # What shows through transparent parts. By default the colours that are stored there.
     background: Literal["white", "black"] | None = None
+    # The one that is read of a file with several frames.
+    frame: Literal["first", "middle", "last"] = "middle"

@@ -23,19 +23,29 @@ def is_dicom(file: Path | bytes, stream: BinaryIO) -> bool:
     return marked or (isinstance(file, Path) and file.suffix.lower() in SUFFIXES)
 
 
+def read_elements(stream: BinaryIO) -> Any:
+    """All but the pixels."""
+    return _read(stream, stop_before_pixels=True)
+
+
 def read_header(stream: BinaryIO) -> Header:
-    scan = _read(stream, stop_before_pixels=True)
+    scan = read_elements(stream)
     if not all(scan.get(key) for key in ("Rows", "Columns", "PhotometricInterpretation")):
         raise ValueError("it is damaged, or a DICOM file without an image")
     colour = not scan.PhotometricInterpretation.startswith("MONOCHROME")
     return Header((scan.Columns, scan.Rows), int(scan.get("NumberOfFrames") or 1), colour)
 
 
-def render(stream: BinaryIO) -> np.ndarray:
+def render(stream: BinaryIO, frame: int = 0) -> np.ndarray:
     """uint8: height x width, or x 3."""
     tools = optional("pydicom.pixels", "medical")
+    from fairfl_flower.datasets.dicom_codecs import plugin_for
+
     scan = _read(stream)
-    stored = scan.pixel_array
+    stored = tools.pixel_array(
+        scan, index=frame, decoding_plugin=plugin_for(scan.file_meta.TransferSyntaxUID)
+    )
+    _adopt_settings_of_frame(scan, frame)
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         colours = tools.apply_color_lut(stored, scan)[..., :3]
         shades = colours / np.iinfo(colours.dtype).max
@@ -57,6 +67,15 @@ def _read(stream: BinaryIO, **options: bool) -> Any:
     if "TransferSyntaxUID" not in scan.file_meta:
         scan.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian  # The standard's default.
     return scan
+
+
+def _adopt_settings_of_frame(scan: Any, frame: int) -> None:
+    """Enhanced CT and MR files keep the rescale and window in groups, shared or by frame (C.7.6.16)."""
+    shared, own = (scan.get(f"{kind}FunctionalGroupsSequence") or [] for kind in ("Shared", "PerFrame"))
+    for group in (*shared, *own[frame : frame + 1]):
+        for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+            for item in group.get(name) or []:
+                scan.update(item)
 
 
 def _grey(scan: Any, stored: np.ndarray, tools: Any) -> np.ndarray:

@@ -1,8 +1,6 @@
 """What Pillow's own conversion to 8-bit grey or RGB would lose: deep samples, and transparency."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -21,18 +19,15 @@ def is_deep_colour(image: Image.Image) -> bool:
     return bool(tiles) and all(_layout(tile.args) in _LOWER_BYTES for tile in tiles)
 
 
-def deep_colours(image: Image.Image, reopen: Callable[[], AbstractContextManager[Image.Image]]) -> np.ndarray:
-    """uint16, height x width x 3, upright. The file is decoded a second time, for the lower bytes."""
-    with reopen() as again:
-        tiles = again.tile  # type: ignore[attr-defined]
-        is_grey = _layout(tiles[0].args) == "LA;16B"
-        for place, tile in enumerate(tiles):
-            lower = _LOWER_BYTES[_layout(tile.args)]
-            tiles[place] = tile._replace(
-                args=lower if isinstance(tile.args, str) else (lower, *tile.args[1:])
-            )
-        ImageOps.exif_transpose(again, in_place=True)
-        lower_bytes = np.asarray(again)[..., : 1 if is_grey else 3]
+def deep_colours(image: Image.Image, again: Image.Image) -> np.ndarray:
+    """uint16, height x width x 3, upright. `again` is the same image, not yet loaded, for the lower bytes."""
+    tiles = again.tile  # type: ignore[attr-defined]
+    is_grey = _layout(tiles[0].args) == "LA;16B"
+    for place, tile in enumerate(tiles):
+        lower = _LOWER_BYTES[_layout(tile.args)]
+        tiles[place] = tile._replace(args=lower if isinstance(tile.args, str) else (lower, *tile.args[1:]))
+    ImageOps.exif_transpose(again, in_place=True)
+    lower_bytes = np.asarray(again)[..., : 1 if is_grey else 3]
     return np.asarray(image)[..., :3].astype(np.uint16) << 8 | lower_bytes
 
 

@@ -14,7 +14,7 @@ from fairfl_flower.errors import UserError
 
 LARGEST_DEFAULT_SIZE = 128
 # The options that are arguments of `decode_image`.
-READING_KEYS = {"bit_depth", "background"}
+READING_KEYS = {"bit_depth", "background", "frame"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def decode_as_suits(
     images: ImageSet, options: ImageOptions
 ) -> tuple[np.ndarray, dict[str, Any], tuple[str, ...]]:
     """A Source's inputs, preprocessing and notes. What the options leave open is chosen from the images."""
-    sides, colour, bits, transparent = _survey(images).T
+    sides, colour, bits, transparent, frames = _survey(images, options.frame).T
     size = options.image_size or int(np.clip(sides.max(), 4, LARGEST_DEFAULT_SIZE))
     channels = options.channels or (3 if colour.any() else 1)
     # One depth for the whole set: a depth for each image would brighten the dark ones.
@@ -70,6 +70,11 @@ def decode_as_suits(
             f"{transparent.sum():,} of {len(transparent):,} images have transparent parts, where the colours "
             "stored beneath are read. dataset.background: white or black reads them as a viewer shows them."
         )
+    if several := (frames > 1).sum():
+        notes.append(
+            f"{several:,} of {len(frames):,} files have several frames, of which only the {options.frame} "
+            "one is read (dataset.frame)."
+        )
     reading = options.model_dump(include=READING_KEYS, exclude_defaults=True) | {"bit_depth": depth}
     preprocessing = {"image_size": size, "channels": channels, **reading}
     return images.decoded((channels, size, size), **reading), preprocessing, tuple(notes)
@@ -85,13 +90,13 @@ def resized(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return result
 
 
-def _survey(images: ImageSet) -> np.ndarray:
+def _survey(images: ImageSet, frame: str) -> np.ndarray:
     try:
         return decode_once(
             images.names,
-            lambda index: np.array(survey_image(images.fetch(index)), np.int32),
+            lambda index: np.array(survey_image(images.fetch(index), frame), np.int32),
             files=images.files,
-            settings={"survey": True},
+            settings={"survey": frame},
         )
     except UserError:
         # Headers show only some faults. Name those further in at the same time.

@@ -25,10 +25,12 @@ from fairfl_flower.datasets.image_samples import (
 )
 
 MAX_PIXELS = 64_000_000
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
-SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", *dicom.SUFFIXES}
+# Reaching one frame of an animation means decoding all before it.
+MAX_FRAMES, MAX_PIXELS_OF_FRAMES = 10_000, 2_000_000_000
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")
+SUFFIXES = {".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", *dicom.SUFFIXES}
 # Images that are not read. They count as images, so that they are named and not passed over.
-SUFFIXES |= {".gif", ".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm", ".nii", ".nii.gz"}
+SUFFIXES |= {".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm", ".nii", ".nii.gz"}
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels"
 
 # A path, or a file's content.
@@ -42,21 +44,26 @@ class Survey(NamedTuple):
     bits: int = 0
     # Whether it has transparent parts that only a given background would show.
     transparent: bool = False
+    frames: int = 1
 
 
 def decode_image(
-    file: ImageFile, shape: tuple[int, ...], bit_depth: int = 16, background: str | None = None
+    file: ImageFile,
+    shape: tuple[int, ...],
+    bit_depth: int = 16,
+    background: str | None = None,
+    frame: str = "middle",
 ) -> np.ndarray:
     """uint8, in `shape`: channels (1 or 3) x height x width.
 
     `bit_depth` is how many bits of a 16-bit PNG or TIFF are in use: 2**bit_depth - 1 is white.
     """
-    with _stream(file) as stream:
+    with stream_of(file) as stream:
         if dicom.is_dicom(file, stream):
             header = dicom.read_header(stream)
-            _require_one_small_frame(header.size, header.frames)
-            return fit(dicom.render(stream), shape)
-    with _open(file) as image:
+            _require_within_limits(header.size, header.frames)
+            return fit(dicom.render(stream, _place(frame, header.frames)), shape)
+    with _open(file, frame) as (image, _):
         # Pillow applies this tag to 8-bit files only.
         white_is_zero = getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         # At the full depth, the upper bytes that Pillow keeps are the picture.
@@ -64,7 +71,7 @@ def decode_image(
         ImageOps.exif_transpose(image, in_place=True)
         opacity, picture = opacity_of(image), image
         if deep or image.mode[0] in "IF":
-            values = deep_colours(image, lambda: _open(file)) if deep else np.asarray(image)
+            values = _deep_colours(image, file, frame) if deep else np.asarray(image)
             shades = shades_of(values, bit_depth)
             picture = Image.fromarray(
                 np.rint(255 * (1 - shades if white_is_zero else shades)).astype(np.uint8)
@@ -74,23 +81,27 @@ def decode_image(
         return fit(picture, shape)
 
 
-def survey_image(file: ImageFile) -> Survey:
-    with _stream(file) as stream:
+def survey_image(file: ImageFile, frame: str = "middle") -> Survey:
+    with stream_of(file) as stream:
         if dicom.is_dicom(file, stream):
             header = dicom.read_header(stream)
-            _require_one_small_frame(header.size, header.frames)
-            return Survey(max(header.size), header.colour)
-    with _open(file) as image:
+            _require_within_limits(header.size, header.frames)
+            return Survey(max(header.size), header.colour, frames=header.frames)
+    with _open(file, frame) as (image, frames):
         bits = 0
         if (deep := is_deep_colour(image)) or image.mode[0] == "I":
             ImageOps.exif_transpose(image, in_place=True)
-            values = deep_colours(image, lambda: _open(file)) if deep else np.asarray(image)
+            values = _deep_colours(image, file, frame) if deep else np.asarray(image)
             bits = max(int(values.max()).bit_length(), 1)
-        if image.mode == "P":
+        if image.format == "GIF":
+            # Pillow gives later frames as RGB, and unused entries of a palette are often coloured.
+            colour = bool(np.ptp(np.asarray(image.convert("RGBA"))[..., :3], axis=2).any())
+        elif image.mode == "P":
             colour = bool(np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any())
         else:
             colour = Image.getmodebase(image.mode) != "L"
-        return Survey(max(image.size), colour, bits, bool(opacity_of(image) and not ground_for_ink(image)))
+        transparent = bool(opacity_of(image) and not ground_for_ink(image))
+        return Survey(max(image.size), colour, bits, transparent, frames)
 
 
 def fit(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -103,30 +114,56 @@ def fit(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return pixels[None] if channels == 1 else pixels.transpose(2, 0, 1)
 
 
-def _stream(file: ImageFile) -> BinaryIO:
+def stream_of(file: ImageFile) -> BinaryIO:
     return io.BytesIO(file) if isinstance(file, bytes) else file.open("rb")
 
 
 @contextmanager
-def _open(file: ImageFile) -> Iterator[Image.Image]:
-    """Reads the header alone, so that a file past the limit costs nothing."""
-    with _stream(file) as stream:
+def _open(file: ImageFile, frame: str) -> Iterator[tuple[Image.Image, int]]:
+    """The image at that frame, and the number of frames. A file past a limit costs only its header."""
+    with stream_of(file) as stream:
         try:
             with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
                 image = Image.open(stream, formats=FORMATS)
         except Image.DecompressionBombError as error:
             raise ValueError(_TOO_LARGE) from error
         except UnidentifiedImageError as error:
-            raise ValueError("it is damaged, or not a PNG, JPEG, TIFF, BMP, WebP or DICOM image") from error
+            raise ValueError(
+                "it is damaged, or not a PNG, JPEG, TIFF, BMP, WebP, GIF or DICOM image"
+            ) from error
         with image:
             # The further frames of a camera's JPEG are previews and depth maps.
-            frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-            _require_one_small_frame(image.size, frames)
-            yield image
+            count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+            _require_within_limits(image.size, count)
+            frames = _full_pages(image, count) if image.format == "TIFF" else range(count)
+            image.seek(frames[_place(frame, len(frames))])
+            yield image, len(frames)
 
 
-def _require_one_small_frame(size: tuple[int, int], frames: int) -> None:
+def _full_pages(image: Image.Image, count: int) -> list[int]:
+    """A page of another size than the first is a thumbnail, a label or a level of a pyramid."""
+    size, pages = image.size, []
+    for page in range(count):
+        image.seek(page)
+        if image.size == size:
+            pages.append(page)
+    return pages
+
+
+def _place(frame: str, frames: int) -> int:
+    return {"first": 0, "middle": frames // 2, "last": frames - 1}[frame]
+
+
+def _deep_colours(image: Image.Image, file: ImageFile, frame: str) -> np.ndarray:
+    with _open(file, frame) as (again, _):
+        return deep_colours(image, again)
+
+
+def _require_within_limits(size: tuple[int, int], frames: int) -> None:
     if size[0] * size[1] > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
-    if frames > 1:
-        raise ValueError(f"it has {frames:,} frames; save the ones to use as one file each")
+    if frames > MAX_FRAMES or frames * size[0] * size[1] > MAX_PIXELS_OF_FRAMES:
+        raise ValueError(
+            f"its {frames:,} frames pass the limit of {MAX_FRAMES:,}, or of {MAX_PIXELS_OF_FRAMES:,} "
+            "pixels in all; save the one to use as a file of its own"
+        )

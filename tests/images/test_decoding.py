@@ -82,13 +82,6 @@ def test_the_pixel_limit_covers_dicom(tmp_path):
         grey(save_dicom(tmp_path / "a.dcm", RAMP, Rows=9000, Columns=9000))
 
 
-def test_several_frames_are_refused(tmp_path):
-    pages = save(tmp_path / "a.tif", RAMP, save_all=True, append_images=[Image.fromarray(RAMP)])
-    for file in (pages, save_dicom(tmp_path / "a.dcm", np.stack([RAMP, RAMP]))):
-        with pytest.raises(ValueError, match="2 frames"):
-            grey(file)
-
-
 @pytest.mark.parametrize("window", [{}, {"WindowCenter": 2041, "WindowWidth": 4080}])
 def test_both_polarities_of_a_dicom_match(tmp_path, window):
     values = RAMP * np.uint16(16)
@@ -127,7 +120,9 @@ def test_windows_agree_with_pydicom(tmp_path, function):
     np.testing.assert_allclose(grey(file), apply_windowing(RAMP, pydicom.dcmread(file)), atol=0.51)
 
 
-@pytest.mark.parametrize("encoding", ["", "_RLE", "_bigendian", "_implicit", "_jp2klossless"])
+@pytest.mark.parametrize(
+    "encoding", ["", "_RLE", "_bigendian", "_implicit", "_jp2klossless", "_jpeg_ls_lossless"]
+)
 def test_a_real_scan_in_each_encoding(encoding):
     scan = pydicom.dcmread(require(SHIPPED / "MR_small.dcm"))
     expected = (apply_windowing(scan.pixel_array, scan) + 2**15) / 257

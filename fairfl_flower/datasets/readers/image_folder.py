@@ -1,11 +1,13 @@
 """A user's images: in class folders, listed in a table, or in Parquet files."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.dicom_headers import named_fields, with_header_columns
 from fairfl_flower.datasets.image_files import (
     SPLIT_NAMES,
     Listing,
@@ -30,7 +32,8 @@ FILE_COLUMNS = ("file", "filename", "file_name", "file name", "path", "image")
 
 
 def read(settings: DatasetSettings) -> Source:
-    return _find(settings).source(settings)
+    found = _find(settings)
+    return replace(found, details=with_header_columns(found.details, found.images, settings)).source(settings)
 
 
 def _find(settings: DatasetSettings) -> LabelledImages:
@@ -99,7 +102,9 @@ def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> Labe
             label = find_column(table, settings.label or "label", "dataset.label")
             labels, classes = labels_of(table[label], path)
         with problems.noting():
-            check_roles(table, settings)
+            # Columns from DICOM headers are checked once they have been read.
+            if not named_fields(settings, table):
+                check_roles(table, settings)
         files = locate(as_text(table[_file_column(table, settings.file, path)]), listing, path)
         if problems:
             # Unreadable images too, so that one round of mending is enough.
