@@ -4,9 +4,11 @@ import shutil
 import tarfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
+from fairfl_flower import check
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets import read_source
 from fairfl_flower.errors import UserError
@@ -116,6 +118,24 @@ def test_the_ptb_xl_recipe_runs(ptb_xl, quick_run):
     summary = quick_run(settings, ROOT / "datasets" / "ptb-xl.yaml")
     tested = sum(group["n"] for group in summary["overall"]["groups"].values())
     assert tested == read("ptb-xl", ptb_xl).test.sum()
+
+
+def test_ptb_xl_splits_by_device_and_by_site(ptb_xl, tmp_path):
+    def sites(folder, column):
+        settings = {"dataset": {"name": "ptb-xl", "path": folder, "site": column, "seconds": 1}}
+        found = check(settings=settings | {"model.name": "linear"})
+        return {site: sum(counts.values()) for site, counts in found["counts"]["train"].items()}, found
+
+    by_device, _ = sites(ptb_xl, "Device")
+    assert {"CS-12 E", "others"} <= set(by_device)
+    assert min(by_device.values()) >= 10
+
+    table = shutil.copytree(ptb_xl, tmp_path / "copy") / "ptb-xl" / "ptbxl_database.csv"
+    frame = pd.read_csv(table)
+    frame.assign(site=frame["site"].mask(frame["ecg_id"] == 1)).to_csv(table, index=False)
+    by_site, found = sites(table.parent, "site")
+    assert set(by_site) == {"site-0", "site-1", "others"}
+    assert any("1 of 300 records have no site" in note for note in found["warnings"])
 
 
 def test_lgg_labels_slices_by_their_masks(lgg):

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.columns import as_text, is_numeric
+from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below
 from fairfl_flower.datasets.readers.wfdb_files import Form, read_records
 from fairfl_flower.datasets.signals import TWELVE_LEADS
@@ -17,6 +19,8 @@ from fairfl_flower.errors import UserError, suggestion
 SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
 VALIDATION_FOLD, TEST_FOLD = 9, 10
 LOW_RATE = 100
+# In a site's training folds.
+FEWEST_PATIENTS = 10
 COLUMNS = ("patient_id", "age", "sex", "scp_codes", "strat_fold", "filename_lr", "filename_hr")
 
 
@@ -36,12 +40,20 @@ def read(settings: DatasetSettings) -> Source:
     else:
         classes, labels, kept = (f"not {task}", task), found[:, SUPERCLASSES.index(task)], count > 0
     left_out = {"no diagnostic statement": count == 0, "several superclasses": ~kept & (count > 1)}
+    if site := settings.site and find_column(table, settings.site, "dataset.site"):
+        placed = table[site].notna().to_numpy()
+        left_out[f"no {site}"], kept = kept & ~placed, kept & placed
     notes = [
         f"{rows.sum():,} of {len(table):,} records have {why} and were left out."
         for why, rows in left_out.items()
         if rows.any()
     ]
     table = table[kept]
+    if site:
+        table = table.assign(**{site: _site_names(table[site])})
+        if len(small := _too_small(table, site)) > 1:
+            table[site] = table[site].mask(table[site].isin(small), "others")
+            notes.append(f"{some(small)} share the site 'others': a site needs {FEWEST_PATIENTS} patients.")
     names = table["filename_lr" if settings.sample_rate <= LOW_RATE else "filename_hr"]
     if settings.sample_rate > LOW_RATE and not (path.parent / "records500").is_dir():
         raise UserError(f"dataset.sample_rate: above {LOW_RATE} Hz needs {path.parent / 'records500'}.")
@@ -62,6 +74,20 @@ def read(settings: DatasetSettings) -> Source:
         preprocessing=form.model_dump(),
         notes=(*notes, *records.notes),
     )
+
+
+def _site_names(column: pd.Series) -> pd.Series:
+    """The publisher pads the names of devices, and numbers the recording sites."""
+    return (f"{column.name}-" if is_numeric(column) else "") + as_text(column).str.split().str.join(" ")
+
+
+def _too_small(table: pd.DataFrame, site: str) -> pd.Index:
+    """The sites with too few training patients of their own and, if too few together, the next smallest."""
+    is_own = table.groupby("patient_id")[site].transform("nunique") == 1
+    sizes = table[is_own & (table["strat_fold"] < VALIDATION_FOLD)].groupby(site)["patient_id"].nunique()
+    sizes = sizes.reindex(table[site].unique(), fill_value=0).sort_values(kind="stable")
+    together = (sizes.cumsum() >= FEWEST_PATIENTS).argmax() + 1
+    return sizes.index[: max((sizes < FEWEST_PATIENTS).sum(), together)]
 
 
 def _superclasses(codes: pd.Series, path: Path) -> np.ndarray:
