@@ -9,6 +9,8 @@ from fairfl_flower.config.section import Section
 
 # Stands for every column in `missing`.
 EVERY_COLUMN = "*"
+# These get the cells out of a file. The other keys change names and values.
+FILE_KEYS = ("sheet", "encoding", "separator", "header")
 
 
 def if_given(default: Any) -> Any:

@@ -16,6 +16,8 @@ BUILT_IN = {
     "csv": "fairfl_flower.datasets.readers.table:read",
     "adult": "fairfl_flower.datasets.readers.adult:read",
     "mimic": "fairfl_flower.datasets.readers.mimic:read",
+    "heart-disease": "fairfl_flower.datasets.readers.heart_disease:read",
+    "eicu": "fairfl_flower.datasets.readers.eicu:read",
     "image-folder": "fairfl_flower.datasets.readers.image_folder:read",
     "cifar10": "fairfl_flower.datasets.readers.cifar10:read",
     "usps": "fairfl_flower.datasets.readers.digit_sets:read_usps",
@@ -32,7 +34,7 @@ BUILT_IN = {
 }
 
 _IMAGE, _SIGNAL = tuple(ImageOptions.model_fields), tuple(SignalOptions.model_fields)
-_TABLE = (*Reading.model_fields, "unlabelled")
+TABLE_KEYS = (*Reading.model_fields, "unlabelled")
 # The keys that apply to whatever is read.
 COMMON_KEYS = (
     "name", "path", "sites", "validation_share", "test_share", "rare_classes",
@@ -40,10 +42,12 @@ COMMON_KEYS = (
 )  # fmt: skip
 # The further keys that a reader takes. Setting any other is an error.
 KEYS = {
-    "csv": (*_TABLE, "label", "drop", "categorical", "features"),
+    "csv": (*TABLE_KEYS, "label", "drop", "categorical", "features"),
     "adult": ("drop", "features"),
     "mimic": ("task", "drop", "features"),
-    "image-folder": (*_IMAGE, "table", "file", "label"),
+    "heart-disease": ("task", "drop", "features"),
+    "eicu": ("drop", "features"),
+    "image-folder": (*_IMAGE, *TABLE_KEYS, "table", "file", "label"),
     "cifar10": ("image_size",),
     "usps": ("image_size",),
     "mnist-m": ("image_size",),
@@ -51,7 +55,7 @@ KEYS = {
     "digits": ("image_size", "task"),
     "office-caltech": ("image_size",),
     "nih-chest-xray": ("image_size", "task", "table"),
-    "wfdb": (*_SIGNAL, *_TABLE, "table", "file", "label"),
+    "wfdb": (*_SIGNAL, *TABLE_KEYS, "table", "file", "label"),
     "ptb": (*_SIGNAL, "task"),
     "ptb-xl": (*_SIGNAL, "task"),
     "fastmri": ("image_size", "table"),

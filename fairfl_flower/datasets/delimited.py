@@ -8,7 +8,7 @@ import io
 import lzma
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,14 @@ COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open,
 
 # Row number in the file -> its cells.
 Rows = dict[int, list[str]]
+
+
+class NeedsKey(UserError):
+    """A file cannot be read until the user gives this key of `dataset`."""
+
+    def __init__(self, message: str, key: str = "", choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.key, self.choices = key, choices
 
 
 def delimited_rows(path: Path, encoding: str | None = None, separator: str | None = None) -> tuple[Rows, str]:
@@ -41,9 +49,10 @@ def delimited_rows(path: Path, encoding: str | None = None, separator: str | Non
             for row in reader:
                 rows[line], line = row, reader.line_num + 1
     except UnicodeError:
-        raise UserError(
+        raise NeedsKey(
             f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in encoding: cp1252 (western "
-            "Windows) or encoding: utf-16, or save it as 'CSV UTF-8'."
+            "Windows) or encoding: utf-16, or save it as 'CSV UTF-8'.",
+            "encoding",
         ) from None
     except csv.Error as error:
         raise UserError(f"{path}, row {line}: {error}. Check its quotation marks.") from error

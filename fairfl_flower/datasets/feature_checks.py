@@ -5,7 +5,7 @@ import re
 
 import pandas as pd
 
-from fairfl_flower.datasets.columns import is_numeric
+from fairfl_flower.datasets.columns import is_nested, is_numeric
 from fairfl_flower.datasets.names import NUMBER, fold, some
 from fairfl_flower.datasets.numerals import BOUND, CODE, THOUSANDS_OR_FRACTION, thousands_or_fraction
 from fairfl_flower.errors import UserError
@@ -70,7 +70,15 @@ def refuse_false_categories(cells: pd.Series) -> None:
     _refuse_strays(cells)
 
 
-def marks_among_numbers(cells: pd.Series) -> list[str]:
+def placeholders_in(column: pd.Series) -> list[str]:
+    """Marks such as . and ND, if the column has nothing else but numbers."""
+    if is_numeric(column) or is_nested(column):
+        return []
+    marks = _marks_among_numbers(column.dropna().astype("string"))
+    return marks if all(re.fullmatch(_NO_VALUE, mark.lower()) for mark in marks) else []
+
+
+def _marks_among_numbers(cells: pd.Series) -> list[str]:
     """The words in a column of numbers, the commonest first. None in a column of categories."""
     numeral = cells.str.fullmatch(_NUMBER_LIKE)
     numbers, words = cells[numeral].drop_duplicates(), cells[~numeral].value_counts().index
@@ -108,7 +116,7 @@ def _refuse_other_forms(cells: pd.Series) -> None:
 
 
 def _refuse_strays(cells: pd.Series) -> None:
-    if marks := marks_among_numbers(cells):
+    if marks := _marks_among_numbers(cells):
         found, share = cells[cells.isin(marks)], "mostly" if cells.isin(marks).mean() < 0.5 else "partly"
         name = (
             cells.name

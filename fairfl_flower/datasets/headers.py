@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from fairfl_flower.datasets.columns import MISSING
-from fairfl_flower.datasets.delimited import HEAD, Rows
-from fairfl_flower.datasets.names import column_key, some
+from fairfl_flower.datasets.delimited import HEAD, NeedsKey, Rows
+from fairfl_flower.datasets.names import column_key
 from fairfl_flower.errors import UserError
 
 MAX_COLUMNS = 10_000
@@ -58,9 +58,10 @@ def require_names(rows: Rows, start: int, expected: Collection[str], path: Path)
     seen = {(place, cell.strip()) for row in below for place, cell in enumerate(row)}
     alike = [_NUMERAL.fullmatch(cell) or (place, cell) in seen for place, cell in enumerate(cells) if cell]
     if sum(map(bool, alike)) > len(alike) / 2:
-        raise UserError(
+        raise NeedsKey(
             f"{path} seems to have no header: row {start} holds values. Name its {len(cells):,} columns in "
-            f"order, as in header: [..., {some(expected, 1)}]."
+            f"order, as in header: [..., {next(iter(expected))}].",
+            "header",
         )
 
 

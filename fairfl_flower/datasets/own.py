@@ -11,14 +11,17 @@ import pandas as pd
 
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.reading import FILE_KEYS
 from fairfl_flower.datasets import KEYS, unused_keys
-from fairfl_flower.datasets.columns import labels_of, typed
+from fairfl_flower.datasets.columns import labels_of
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.own_table import corrected, labelled
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Kind, Source
+from fairfl_flower.datasets.tables import Cells
 from fairfl_flower.errors import UserError
 
 FORMS = (
@@ -33,8 +36,8 @@ def read_with(loader: Callable[[Path | None], Any], settings: DatasetSettings) -
         return loaded
     with Problems() as problems:
         if isinstance(loaded, pd.DataFrame):
-            problems += unused_keys(settings, KEYS["csv"])
-            return table.source_of(_frame(loaded, settings), settings, name)
+            problems += unused_keys(settings, tuple(key for key in KEYS["csv"] if key not in FILE_KEYS))
+            return table.noted_source(labelled(_cells(loaded, name), settings, name, ["id"]), settings, name)
         problems += unused_keys(settings, ())
         inputs = _inputs(loaded, name, required=("inputs", "labels"))
         whole = ("inputs", "kind") if _stated_kind(loaded, name) else ("inputs",)
@@ -46,7 +49,7 @@ def read_with(loader: Callable[[Path | None], Any], settings: DatasetSettings) -
                     for key, shape in wrong.items()
                 )
             )
-        details = _frame(pd.DataFrame(columns), settings)
+        details = corrected(_cells(pd.DataFrame(columns), name), settings, name, ["id"]).frame
         source = Source(inputs, *labels_of(details["labels"], name), details=details)
         return _with_remarks(source, name, is_stated="kind" in whole)
 
@@ -55,7 +58,7 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
     """What the loader makes of `path`. It need not return labels, and may return an `id` for each example."""
     loaded = _call(plugins.resolve("dataset.name", settings.name, {}), settings.name, path)
     if isinstance(loaded, pd.DataFrame):
-        return table.new_rows(_frame(loaded, settings), schema, path, ids=["id", settings.patient])
+        return table.new_cells(_cells(loaded, settings.name), settings, schema, path)
     inputs = _inputs(loaded, settings.name, required=("inputs",), trained_on=schema.kind)
     ids = [str(each) for each in loaded.get("id", range(len(inputs)))]
     if len(ids) != len(inputs):
@@ -74,14 +77,13 @@ def _call(loader: Callable[[Path | None], Any], name: str, path: Path | None) ->
         ) from error
 
 
-def _frame(frame: pd.DataFrame, settings: DatasetSettings) -> pd.DataFrame:
+def _cells(frame: pd.DataFrame, loader: str) -> Cells:
     if frame.empty:
-        raise UserError(f"{settings.name} returned no rows.")
+        raise UserError(f"{loader} returned no rows.")
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=lambda name: str(name).strip())
     if twice := [name for name, count in Counter(map(fold, frame.columns)).items() if count > 1]:
-        raise UserError(f"{settings.name} returned more than one column named {some(twice)}.")
-    text = {fold(name) for name in ("id", settings.patient, settings.site, *settings.categorical) if name}
-    return typed(frame, text, settings.name, decimal_commas=False)
+        raise UserError(f"{loader} returned more than one column named {some(twice)}.")
+    return Cells(frame)
 
 
 def _inputs(loaded: Any, name: str, required: tuple[str, ...], trained_on: Kind | None = None) -> Any:

@@ -23,6 +23,11 @@ def is_parquet(name: str) -> bool:
     return name.lower().endswith((".parquet", ".pq"))
 
 
+def has_images(file: Path) -> bool:
+    with _opened(file) as parquet:
+        return any(_holds_images(field.type) for field in parquet.schema_arrow)
+
+
 def parquet_files(listing: Listing) -> list[Path]:
     return listing.paths([parts for parts in listing.others if is_parquet(parts[-1])])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets import read_source
-from fairfl_flower.datasets.names import distinct, fold, places
+from fairfl_flower.datasets.names import column_key, distinct, fold, places
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.splits import SiteData, split_into_sites
 from fairfl_flower.errors import suggestion
@@ -32,11 +32,13 @@ def _load(settings: str) -> dict[str, SiteData]:
     dataset = experiment.dataset
     with Problems() as problems:
         sites = {} if dataset.sites else split_into_sites(read_source(dataset), experiment)
-        for name, file in dataset.sites.items():
+        for name in dataset.sites:
             with problems.noting(f"{name}: "):
-                sites[name] = own_site(experiment, name, (dataset.path or Path()) / file)
+                own = dataset.at_site(name)
+                sites[name] = own_site(experiment.model_copy(update={"dataset": own}), name, own.path)
         if not problems:
             problems += _unknown_classes(experiment, sites)
+            problems += _unknown_columns(experiment, sites) if dataset.sites else []
         problems += _unsuited_sensors(sites)
         problems += _shared_patients(sites) if dataset.sites else []
     return sites
@@ -47,6 +49,25 @@ def _unknown_classes(experiment: Experiment, sites: Mapping[str, SiteData]) -> I
     for name in experiment.dataset.rare_classes:
         if places([name], classes) == [-1]:
             yield f"dataset.rare_classes: there is no class '{name}'. {suggestion(name, sorted(classes))}"
+
+
+def _unknown_columns(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
+    """A site's own key must name a column of that site, and a key for all must name one of some site."""
+    from fairfl_flower.datasets.columns import no_column
+    from fairfl_flower.datasets.own_table import absent_columns
+
+    dataset, everywhere = experiment.dataset, {}
+    for name, own in dataset.site_sources.items():
+        details = sites[name].source.details
+        # A table that lists images keeps its label apart.
+        columns = [dataset.label or "label", *(() if details is None else details.columns)]
+        everywhere |= dict.fromkeys(columns)
+        for key, column in absent_columns(own, columns):
+            yield no_column(f"dataset.sites.{name}.{key}", column, distinct(columns))
+    spellings = {column_key(column): column for column in everywhere}
+    for key, column in absent_columns(dataset, list(spellings.values())):
+        if key != "categorical":
+            yield no_column(f"dataset.{key}", column, spellings.values())
 
 
 def _unsuited_sensors(sites: Mapping[str, SiteData]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import iterparse
 
-from fairfl_flower.datasets.delimited import HEAD, Rows, require_small
+from fairfl_flower.datasets.delimited import HEAD, NeedsKey, Rows, require_small
 from fairfl_flower.datasets.headers import wide_rows
 from fairfl_flower.datasets.names import column_key, places, some
 from fairfl_flower.errors import UserError, suggestion
@@ -60,12 +60,6 @@ def read_sheet(path: Path, title: str | None, expected: Collection[str]) -> Shee
     return Sheet(sheet.title, {n: row + [""] * (width - len(row)) for n, row in rows.items()}, merged)
 
 
-def sheet_titles(path: Path) -> list[str]:
-    """Of the sheets that `read_sheet` would choose from."""
-    with _opened(path, formulas=False) as book:
-        return [sheet.title for sheet in _heads(book)]
-
-
 def _named(book: Any, title: str, path: Path) -> Any:
     titles = [sheet.title for sheet in book.worksheets]
     if (place := places([title], titles)[0]) < 0:
@@ -83,8 +77,10 @@ def _with_data(book: Any, expected: Collection[str], path: Path) -> Any:
     best = [sheet for sheet, count in found.items() if count > max(found.values()) / 2]
     if len(best) != 1:
         titles = [sheet.title for sheet in best or heads]
-        raise UserError(
-            f"{path} has data on several sheets ({', '.join(titles)}). Name one, as in sheet: {titles[0]}."
+        raise NeedsKey(
+            f"{path} has data on several sheets ({', '.join(titles)}). Name one, as in sheet: {titles[0]}.",
+            "sheet",
+            titles,
         )
     return best[0]
 

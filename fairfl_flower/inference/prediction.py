@@ -20,6 +20,8 @@ from fairfl_flower.spreadsheet import write_csv
 _READERS = {
     "adult": "readers.adult",
     "mimic": "readers.mimic",
+    "heart-disease": "readers.heart_disease",
+    "eicu": "readers.eicu",
     "fastmri": "readers.fastmri",
     "table": "readers.table",
     "signal": "readers.wfdb_records",

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets import TABLE_KEYS
 from fairfl_flower.datasets.dicom_headers import named_fields, with_header_columns
 from fairfl_flower.datasets.image_files import (
     SPLIT_NAMES,
@@ -19,12 +20,13 @@ from fairfl_flower.datasets.image_files import (
 from fairfl_flower.datasets.image_sets import ImageSet, decode_as_suits
 from fairfl_flower.datasets.labelled_images import LabelledImages
 from fairfl_flower.datasets.names import fold, in_order, places, some
+from fairfl_flower.datasets.own_table import read_own_table
 from fairfl_flower.datasets.parquet_images import is_parquet, labelled_parquet, parquet_files
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import as_text, find_column, labels_of, read_table
+from fairfl_flower.datasets.tables import as_text, find_column, labels_of
 from fairfl_flower.errors import UserError
 
 # Without `dataset.file`, the one column that has one of these names.
@@ -38,6 +40,8 @@ def read(settings: DatasetSettings) -> Source:
 
 def _find(settings: DatasetSettings) -> LabelledImages:
     path = settings.path
+    if not settings.table and (keys := settings.model_dump(include=set(TABLE_KEYS), exclude_defaults=True)):
+        raise UserError(f"dataset.{next(iter(keys))} applies to a table of labels. Name it in dataset.table.")
     if path and path.is_file() and is_parquet(path.name) and not settings.table:
         return labelled_parquet([path], path.parent, settings.file, settings.label)
     listing = list_folder(data_folder(settings, "the images"))
@@ -95,12 +99,12 @@ def _has_split_folders(listing: Listing) -> bool:
 
 
 def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> LabelledImages:
-    ids = [settings.file, settings.patient, settings.site]
-    table = read_table(path, key="dataset.table", text=ids, expect=[settings.label or "label"])
+    labelled = settings.model_copy(update={"label": settings.label or "label"})
+    table, notes = read_own_table(path, labelled, "dataset.table")
     with Problems() as problems:
         with problems.noting():
             label = find_column(table, settings.label or "label", "dataset.label")
-            labels, classes = labels_of(table[label], path)
+            labels, classes = labels_of(table[label], path, can_skip=True)
         with problems.noting():
             # Columns from DICOM headers are checked once they have been read.
             if not named_fields(settings, table):
@@ -115,7 +119,7 @@ def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> Labe
         classes,
         np.array(["train"] * len(files) if settings.split else _folder_splits(files)),
         table.drop(columns=label),
-        unlisted_note(listing, files),
+        (*notes, *unlisted_note(listing, files)),
     )
 
 

@@ -82,7 +82,8 @@ def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) ->
         with problems.noting():
             check_roles(frame, settings)
         inputs = features_of(frame, settings, origin)
-    notes = (*_remarks(frame, inputs), *_leaks(inputs, labels))
+    leak = "'{}' gives the label away. Unless it is known beforehand, list it in dataset.drop."
+    notes = (*_remarks(frame, inputs), *map(leak.format, restating(inputs, labels)))
     return Source(inputs, labels, classes, details=frame, notes=notes)
 
 
@@ -152,13 +153,13 @@ def _remarks(frame: pd.DataFrame, inputs: pd.DataFrame) -> Iterator[str]:
             yield f"Cells of '{name}' that give a bound (< or >) are read as that number: {count:,}."
 
 
-def _leaks(inputs: pd.DataFrame, labels: np.ndarray) -> tuple[str, ...]:
-    """A note for each column that only restates the label."""
+def restating(inputs: pd.DataFrame, labels: np.ndarray) -> tuple[str, ...]:
+    """The columns that only restate the label."""
     classes = len(np.unique(labels))
     if classes < 2 or len(labels) < MIN_ROWS_TO_JUDGE:
         return ()
     return tuple(
-        f"'{name}' gives the label away. Unless it is known beforehand, list it in dataset.drop."
+        name
         for name, column in inputs.items()
         if column.nunique(dropna=False) == classes
         and len(np.unique(pd.factorize(column)[0] * (labels.max() + 1) + labels)) == classes
