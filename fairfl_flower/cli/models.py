@@ -35,11 +35,16 @@ def export(
     folder: RunDir,
     format: Annotated[str, typer.Option(metavar="onnx", help="The file's format.")] = "onnx",
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A new file. [default: RUN_DIR/model.onnx]")
+        Path | None, typer.Option(metavar="FILE", help="A new file. [default: in RUN_DIR]")
     ] = None,
     site: Site = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Take a table's own columns, or pictures of any size.")
+    ] = False,
 ) -> None:
     """Write the model for use without PyTorch."""
     if format.lower() != "onnx":
         raise fairfl.UserError(f"--format: '{format}' is unknown. The one format is onnx.")
-    stdout.print(f"Model: {fairfl.export(folder, site=site, out=out)}")
+    stdout.print(f"Model: {fairfl.export(folder, site=site, out=out, raw=raw)}")
+    if not raw:
+        stdout.print("It takes encoded rows or resized images. With --raw, it takes them as they come.")

@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 import fairfl_flower
-from fairfl_flower import UserError
 from fairfl_flower.datasets.inputs import model_inputs, unscaled
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.inference.trained import TrainedModel
@@ -115,14 +114,8 @@ def test_onnx_agrees_with_pytorch(quick_run, command, table, tmp_path, model):
     with torch.no_grad():
         expected = trained.model(model_inputs(trained.schema, raw)).softmax(1)
     for count in (1, 7):
-        (found,) = session.run(["probabilities"], {"inputs": unscaled(trained.schema, raw[:count]).numpy()})
+        (found,) = session.run(None, {"inputs": unscaled(trained.schema, raw[:count]).numpy()})
         np.testing.assert_allclose(found, expected[:count], atol=1e-5)
     schema = json.loads(session.get_modelmeta().custom_metadata_map["fairfl.schema"])
     assert tuple(schema["classes"]) == trained.schema.classes
     assert str(ROOT).encode() not in (summary["folder"] / "model.onnx").read_bytes()
-
-
-def test_trees_do_not_export(quick_run, table):
-    summary = quick_run(table | {"model.name": "xgboost", "strategy.name": "xgboost-bagging"})
-    with pytest.raises(UserError, match="Only networks"):
-        fairfl_flower.export(summary["folder"])

@@ -1,0 +1,1 @@
+"""The parts of an ONNX export. Importing them needs the `onnx` extra."""
