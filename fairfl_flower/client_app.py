@@ -1,20 +1,23 @@
 """Flower's entry point at a site."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fairfl_flower.clients.adapter import call_client
+from fairfl_flower.clients.gate import Gate
 from fairfl_flower.clients.protocol import DESCRIBE, Briefing
+from fairfl_flower.clients.records import Records
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
 from fairfl_flower.deploy.site_data import load_data
-from fairfl_flower.deploy.terms import on_own_terms, record_request
+from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
 from fairfl_flower.security.simulated_keys import hosted_sites
 from fairfl_flower.security.site_mod import RECIPIENT, Credentials, SealingMod
 from fairfl_flower.strategies import method_and_settings
@@ -34,30 +37,31 @@ app = ClientApp(mods=[SealingMod(sites_of)])
 
 
 def answer(request: Message, context: Context) -> Message:
-    records = request.content.config_records
-    site, briefing = str(records[RECIPIENT]["site"]), Briefing.from_record(records["briefing"])
-    bundle = bundle_of(context)
-    folder = bundle.state if bundle else hosted_sites(context)[site].folder
-    state = SiteState(folder / briefing.experiment_id)
-    if bundle:
-        if request.metadata.message_type == DESCRIBE:
-            record_request(briefing.experiment, state.folder)
-        bundle.offer_modules()
-        experiment = on_own_terms(briefing.experiment, bundle.terms)
-        data = load_data(experiment, bundle.terms, state.folder)
-    else:
-        experiment = briefing.experiment
-        data = simulated_sites(experiment)[site]
-    method, settings = method_and_settings(experiment.strategy)
-    client = SiteClient(
-        data=data,
-        state=state,
-        experiment=experiment,
-        agreed=briefing.agreed,
-        hooks=method.local,
-        settings=settings,
-        limits=bundle.terms.privacy if bundle else SiteLimits(),
+    fields = request.content.config_records
+    site, briefing = str(fields[RECIPIENT]["site"]), Briefing.from_record(fields["briefing"])
+    bundle, experiment, opens = (
+        bundle_of(context),
+        briefing.experiment,
+        request.metadata.message_type == DESCRIBE,
     )
+    state = SiteState(
+        (bundle.state if bundle else hosted_sites(context)[site].folder) / briefing.experiment_id
+    )
+    if bundle:
+        if opens:
+            record_request(experiment, state.folder)
+        bundle.offer_modules()
+        limits, notes = bundle.terms.privacy, overruled(experiment, bundle.terms)
+        experiment = on_own_terms(experiment, bundle.terms)
+        read = cache(lambda: load_data(experiment, bundle.terms, state.folder, opening=opens))
+    else:
+        limits, notes, read = SiteLimits(), (), cache(lambda: simulated_sites(experiment)[site])
+    method, settings = method_and_settings(experiment.strategy)
+    if limits.epsilon is None and experiment.privacy.epsilon is None:
+        records = Records(read, state, experiment, limits)
+    else:
+        records = Gate(read, state, experiment, limits, method.local, settings, notes)
+    client = SiteClient(site, records, state, experiment, briefing.agreed, method.local, settings)
     return call_client(client, request)
 
 

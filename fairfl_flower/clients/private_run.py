@@ -2,22 +2,24 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from fairfl_flower.clients.local import Local
-from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.privacy import SiteLimits
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splits import SiteData, crossing_splits
 from fairfl_flower.privacy.accounting import Charge
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.description import describe_privately, planned_for
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
+from fairfl_flower.privacy.ledger import Ledger
 from fairfl_flower.privacy.plan import TRAINING_COUNTS, Planned, plan_statistics, plan_training
-from fairfl_flower.privacy.splits import drawn_apart
+from fairfl_flower.privacy.splits import drawn_apart, given_splits, marked_splits, planned_sizes
 from fairfl_flower.trees import Tree
+
+# Not in the settings' schema, so that a stored run with another value still opens.
+LEAST_NORM, GREATEST_NORM = 1e-4, 1e4
 
 
 def require_cover(experiment: Experiment, hooks: type[Local], settings: Any) -> None:
@@ -31,59 +33,72 @@ def require_cover(experiment: Experiment, hooks: type[Local], settings: Any) -> 
         )
     if experiment.training.precision != "float32":
         problems.append("training.precision: privacy.epsilon needs float32, so that clipping is exact.")
+    if not LEAST_NORM <= experiment.privacy.max_grad_norm <= GREATEST_NORM:
+        problems.append(f"privacy.max_grad_norm: should be from {LEAST_NORM:g} to {GREATEST_NORM:g}. Try 1.")
     if problems:
         raise Refusal("\n".join(problems))
 
 
 @dataclass(frozen=True)
 class PrivateRun:
-    # In the run's own secret splits.
-    data: SiteData
-    curator: Curator
+    """What the site fixes and stores when the run opens."""
+
+    fingerprint: str
+    # Draws the splits.
+    secret: str
+    # In the ledger.
+    run: str
+    plan: list[Tree]
     # As it was released.
     description: Tree
+    # The splits that are not drawn. Version 1 of the site state does not hold them.
+    given: list[str] | None = None
 
     @classmethod
-    def open(
+    def begin(
         cls,
         data: SiteData,
-        state: SiteState,
-        limits: SiteLimits,
         experiment: Experiment,
-        planned: list[Planned] | None,
+        planned: list[Planned],
+        ledger: Ledger,
+        limits: SiteLimits,
+        min_count: int,
+        notes: tuple[str, ...],
     ) -> Self:
-        """Given the method's `planned` releases it may begin the run. That happens once, and is stored."""
-        ledger, fingerprint = Ledger(state.folder.parent / LEDGER_FILE), _fingerprint(data, experiment)
+        dataset, secret = experiment.dataset, secrets.token_hex(32)
+        opening = [*planned_sizes(data, dataset), *planned_for(data.source)]
+        plan = plan_statistics(experiment, [*opening, *planned])
+        curator = Curator(ledger, limits, secrets.token_hex(16), plan)
+        with curator.charging():
+            given = given_splits(data, dataset, curator)
+            told = describe_privately(drawn_apart(data, dataset, secret, given), curator, min_count)
+        plan.append(plan_training(experiment, plan, told.examples))
+        if dataset.split and "test" not in given:
+            notes += ("Too few rows marked as test stand out from the privacy noise, so more are drawn.",)
+        added = {"privacy": curator.receipt(experiment.privacy.delta), "notes": (*notes, *told.notes)}
+        return cls(
+            _fingerprint(data, experiment),
+            secret,
+            curator.run,
+            [charge.model_dump() for charge in plan],
+            told.model_copy(update=added).model_dump(),
+            given,
+        )
 
-        def begin() -> Tree:
-            if planned is None:
-                raise Refusal("It has lost its state of this run, and with it the plan. Start a new run.")
-            secret, plan = (
-                secrets.token_hex(32),
-                plan_statistics(experiment, [*planned_for(data.source), *planned]),
-            )
-            curator = Curator(ledger, limits, secrets.token_hex(16), plan)
-            min_count = max(experiment.privacy.min_count, limits.min_count)
-            description = describe_privately(
-                drawn_apart(data, experiment.dataset, secret), curator, min_count
-            )
-            plan.append(plan_training(experiment, plan, description.examples))
-            curator.settle()
-            receipt = curator.receipt(experiment.privacy.delta)
-            return {
-                "fingerprint": fingerprint,
-                "secret": secret,
-                "run": curator.run,
-                "plan": [charge.model_dump() for charge in plan],
-                "description": description.model_copy(update={"privacy": receipt}).model_dump(),
-            }
+    def to_tree(self) -> Tree:
+        return asdict(self)
 
-        opening = state.once(0, "private-opening", begin)
-        if opening["fingerprint"] != fingerprint:
-            # A record could otherwise move to another split, and be paid for in only one.
+    def curator(self, ledger: Ledger, limits: SiteLimits) -> Curator:
+        return Curator(ledger, limits, self.run, [Charge(**each) for each in self.plan])
+
+    def splits_of(self, data: SiteData, experiment: Experiment) -> SiteData:
+        """The same for every request. A record that moved to another split would be paid for in only one."""
+        if (given := self.given) is None:
+            given, crossing = marked_splits(data), crossing_splits(data.layout)
+            data = replace(data, pool=data.pool[~crossing[data.pool]])
+        if self.fingerprint != _fingerprint(data, experiment):
             raise Refusal("Its data or the settings have changed since the run began. Start a new run.")
-        curator = Curator(ledger, limits, opening["run"], [Charge(**each) for each in opening["plan"]])
-        return cls(drawn_apart(data, experiment.dataset, opening["secret"]), curator, opening["description"])
+        return drawn_apart(data, experiment.dataset, self.secret, given)
 
 
 def planned_by(hooks: type[Local]) -> list[Planned]:

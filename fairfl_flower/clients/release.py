@@ -10,13 +10,15 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.evaluation import count_results
+from fairfl_flower.clients.stand_ins import only, stand_ins
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.privacy.accounting import Split
+from fairfl_flower.privacy.apart import without_failures
 from fairfl_flower.privacy.curator import Curator
-from fairfl_flower.privacy.failures import OutOfBudget, Refusal
+from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.plan import GROUP_SIZES, counts_of
 
 Logits = Callable[[Examples], torch.Tensor]
@@ -56,7 +58,7 @@ class Release:
         return _rows(examples, statistic).mean(axis=0)
 
     def settle(self) -> None:
-        """Enters what has been released in the ledger, before any of it is stored or sent."""
+        """Enters what has been released in the ledger, before any of it is stored."""
 
     def _small(self, sizes: np.ndarray) -> np.ndarray:
         return (sizes > 0) & (sizes < self.min_count)
@@ -87,22 +89,24 @@ class PrivateRelease(Release):
     curator: Curator
     splits: dict[Split, Examples]
 
-    def counts(
-        self, examples: Any, logits: Logits, what: str | None = None, coarser: float = 1
+    def counts(self, examples: Any, logits: Logits, what: str | None = None) -> GroupCounts:
+        what = what or counts_of(examples.split)
+        return self._noised_counts(what, self._unguarded(examples, what), logits)
+
+    def _noised_counts(
+        self, what: str, examples: Examples, logits: Logits, coarser: float = 1
     ) -> GroupCounts:
         """A record adds 1 to its group's hits or misses, and up to 1 to its loss over the cap."""
-        what = what or counts_of(examples.split)
-        examples = self._unguarded(examples, what)
-        found, labels = logits(examples), torch.from_numpy(examples.labels)
         cap = 2 + math.log(len(examples.schema.classes))
-        losses = (cross_entropy(found, labels, reduction="none") / cap).nan_to_num(1).clamp(0, 1)
-        true = GroupCounts.tally(
-            examples.groups,
-            (found.argmax(dim=1) == labels).numpy(),
-            losses.numpy(),
-            group_count=len(examples.schema.groups),
-        )
-        sums = np.array([true.correct, true.n - true.correct, true.loss])
+
+        def tally(part: Examples) -> np.ndarray:
+            found, labels = logits(part), torch.from_numpy(part.labels)
+            losses = (cross_entropy(found, labels, reduction="none") / cap).nan_to_num(1).clamp(0, 1)
+            hits = (found.argmax(dim=1) == labels).numpy()
+            true = GroupCounts.tally(part.groups, hits, losses.numpy(), group_count=len(part.schema.groups))
+            return np.array([true.correct, true.n - true.correct, true.loss])
+
+        sums = _total(examples, tally)
         (hits, misses, loss), std = self.curator.noised(what, sums, math.sqrt(2), coarser=coarser)
         faint = hits + misses < max(least_shown(std / math.sqrt(2)), self.min_count, 1)
         correct, wrong = np.rint([hits, misses]).clip(0).astype(np.int64)
@@ -112,12 +116,10 @@ class PrivateRelease(Release):
 
     def closing_counts(self, examples: Any, logits: Logits) -> GroupCounts:
         """As fine as the budget still allows. If it allows nothing, every group is withheld."""
-        found = logits(self.splits[examples.split])
+        what = counts_of(examples.split)
         for coarser in COARSER:
-            try:
-                return self.counts(examples, lambda _: found, coarser=coarser)
-            except OutOfBudget:
-                continue
+            if self.curator.allows(what, coarser=coarser):
+                return self._noised_counts(what, self._unguarded(examples, what), logits, coarser)
         nothing = np.zeros(len(examples.schema.groups), np.int64)
         return GroupCounts(nothing, nothing, nothing.astype(float), withheld=nothing == 0)
 
@@ -131,9 +133,12 @@ class PrivateRelease(Release):
         return np.rint(sizes * (sizes >= max(STANDS_OUT * std, self.min_count))).astype(np.int64)
 
     def mean(self, what: str, examples: Any, statistic: Statistic) -> np.ndarray:
-        # Centred, a row is at most half as long, and the noised size's error counts for less.
-        rows = np.nan_to_num(_rows(self._unguarded(examples, what), statistic) - 0.5).clip(-0.5, 0.5)
-        total, _ = self.curator.noised(what, rows.sum(axis=0), math.sqrt(rows.shape[1]) / 2)
+        def centred(part: Examples) -> np.ndarray:
+            """So a row is at most half as long, and the noised size's error counts for less."""
+            return np.nan_to_num(_rows(part, statistic) - 0.5).clip(-0.5, 0.5).sum(axis=0)
+
+        sums = _total(self._unguarded(examples, what), centred)
+        total, _ = self.curator.noised(what, sums, math.sqrt(len(sums)) / 2)
         return (total / len(examples) + 0.5).clip(0, 1)
 
     def settle(self) -> None:
@@ -148,6 +153,13 @@ class PrivateRelease(Release):
 def least_shown(noise_multiplier: float) -> float:
     """Of a group's noised examples. Its hits and misses each have noise of root 2 times the multiplier."""
     return STANDS_OUT * 2 * noise_multiplier
+
+
+def _total(examples: Examples, sums: Callable[[Examples], np.ndarray]) -> np.ndarray:
+    """Of the records on which `sums` works. Its shape, and whether it raises, come from stand-ins."""
+    nothing = np.zeros(sums(stand_ins(examples)).shape)
+    parts = without_failures(lambda positions: sums(only(examples, positions)), np.arange(len(examples)))
+    return sum(parts, nothing)
 
 
 def _rows(examples: Examples, statistic: Statistic) -> np.ndarray:

@@ -1,9 +1,10 @@
 """The NumPyClient that every site runs, whatever the method."""
 
 import hashlib
+import operator
 import secrets
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,16 +17,13 @@ from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
 from fairfl_flower.clients.local import Local
 from fairfl_flower.clients.offsets import fit_offsets
-from fairfl_flower.clients.private_run import PrivateRun, planned_by, require_cover
-from fairfl_flower.clients.release import Guarded, PrivateRelease, Release
+from fairfl_flower.clients.records import Records
+from fairfl_flower.clients.release import Release
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
-from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.examples import Examples
-from fairfl_flower.datasets.schema import Schema, describe
-from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.models import build_model, get_weights, set_weights, trainable_names
-from fairfl_flower.privacy.failures import OutOfBudget, Refusal, discreet
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, flatten, unflatten
 
@@ -36,20 +34,18 @@ Fields = dict[str, Scalar]
 class SiteClient(NumPyClient):
     """Arrays come and go as Flower's list, the model's first; the `outline` field names them."""
 
-    data: SiteData
+    name: str
+    # The only way to the data. Under privacy it is a `Gate`.
+    records: Records
     state: SiteState
     experiment: Experiment
     agreed: Schema | None
     # The method's half at a site, and its settings.
     hooks: type[Local]
     settings: Any
-    limits: SiteLimits = field(default_factory=SiteLimits)
 
     def get_properties(self, config: Mapping[str, Scalar]) -> Fields:
-        with discreet(self.experiment, self.limits, self.state.folder):
-            run = self._private_run(begin=True)
-            description = run.description if run else describe(self.data, self._min_count).model_dump()
-        return {"outline": flatten(description)[0]}
+        return {"outline": flatten(self.records.describe())[0]}
 
     def fit(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, int, Fields]:
         """Validates the received model and, if the site is selected, trains it."""
@@ -119,69 +115,36 @@ class SiteClient(NumPyClient):
         update = {"model": model, "training": training, "extra": extra, "seconds": seconds}
         return {"validation": validation.to_tree(), "update": update}
 
-    @property
-    def _min_count(self) -> int:
-        return max(self.experiment.privacy.min_count, self.limits.min_count)
-
-    def _private_run(self, *, begin: bool = False) -> PrivateRun | None:
-        if self.experiment.privacy.epsilon is None:
-            if self.limits.epsilon is not None:
-                raise Refusal("It has a privacy budget, so it joins only runs that set privacy.epsilon.")
-            return None
-        require_cover(self.experiment, self.hooks, self.settings)
-        planned = planned_by(self.hooks) if begin else None
-        return PrivateRun.open(self.data, self.state, self.limits, self.experiment, planned)
-
     def _answer(self, request: Tree, name: str, work: Callable[[Local, Any], Tree]) -> tuple[Tree, int]:
         """The reply, and the training size as the site has told it."""
-
-        def compute() -> Tree:
-            seed = keyed_seed(self.experiment.seed, self.data.name, request["round"], name)
-            # Dropout's masks go by place in the batch, so known masks would tie one record to the others.
-            seed = secrets.randbits(63) if run else seed
-            with repeatable(self.experiment.runtime.threads, seed, pick_device(self.experiment.runtime)):
-                local, test = self._local(request, run, with_test=name == "test")
-                reply = work(local, test)
-            local.release.settle()
-            return reply
-
-        with discreet(self.experiment, self.limits, self.state.folder):
-            if not (run := self._private_run()):
-                return self.state.once(request["round"], name, compute), len(self.data.rows["train"])
-            try:
-                reply = self.state.once(request["round"], name, compute)
-            except OutOfBudget as reason:
-                reply = {"declined": str(reason)}
-            receipt = run.curator.receipt(self.experiment.privacy.delta)
-            return reply | {"privacy": receipt.model_dump()}, run.description["examples"]
-
-    def _local(self, request: Tree, run: PrivateRun | None, *, with_test: bool) -> tuple[Local, Any]:
         if (schema := self.agreed) is None:
             raise ValueError("the request carries no schema")
-        experiment, site, device = self.experiment, self.data.name, pick_device(self.experiment.runtime)
-        model = build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
-        if request["model"] is not None:
-            set_weights(model, request["model"])
-        data, release = run.data if run else self.data, Release(self._min_count)
-        splits: dict[Any, Any] = {
-            split: Examples.of(data, split, schema) for split in SPLITS[: 2 + with_test]
-        }
-        splits["train"] = adversaries.poison(splits["train"], experiment.clients.adversaries.get(site))
-        if run:
-            release = PrivateRelease(self._min_count, curator=run.curator, splits=splits)
-            sizes = {"train": run.description["examples"]}
-            splits = {split: Guarded(split, schema, sizes.get(split)) for split in splits}
-        local = self.hooks(
-            site=site,
-            round=request["round"],
-            experiment=experiment,
-            settings=self.settings,
-            instruction=request.get("instruction", {}),
-            memory=self.state.recall(request["round"]),
-            model=model.to(device),
-            device=device,
-            train=splits["train"],
-            validation=splits["validation"],
-            release=release,
-        )
-        return local, splits.get("test")
+        experiment, round = self.experiment, operator.index(request["round"])
+
+        def compute(splits: dict[str, Any], release: Release) -> Tree:
+            # Dropout's masks go by place in the batch, so known masks would tie one record to the others.
+            seed = (
+                secrets.randbits(63)
+                if release.private
+                else keyed_seed(experiment.seed, self.name, round, name)
+            )
+            with repeatable(experiment.runtime.threads, seed, device := pick_device(experiment.runtime)):
+                model = build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
+                if request["model"] is not None:
+                    set_weights(model, request["model"])
+                local = self.hooks(
+                    site=self.name,
+                    round=round,
+                    experiment=experiment,
+                    settings=self.settings,
+                    instruction=request.get("instruction", {}),
+                    memory=self.state.recall(round),
+                    model=model.to(device),
+                    device=device,
+                    train=splits["train"],
+                    validation=splits["validation"],
+                    release=release,
+                )
+                return work(local, splits.get("test"))
+
+        return self.records.answer(round, name, schema, compute, with_test=name == "test")

@@ -17,7 +17,8 @@ class PrivacySettings(Section):
     delta: Delta = 1e-5
     # Each example's gradient is clipped to this length.
     max_grad_norm: PositiveFloat = 1
-    # Laplace noise on MWR's group likelihoods, and on nothing else. 0 reveals nothing.
+    # Laplace noise on MWR's group likelihoods; at 0 they are uniform. Counts and updates get no noise, and
+    # still show how large the groups are.
     likelihood_epsilon: float | None = Field(default=None, ge=0)
     min_count: MinCount = 0
 
@@ -41,9 +42,15 @@ class SiteLimits(Section):
     epsilon: PositiveFloat | None = None
     delta: Delta = 1e-5
     min_count: MinCount = 0
+    # The names to tell the server, whatever the data holds. A record of another class is left out.
+    classes: list[str] = Field(default_factory=list)
+    # The same for each group column. If null is listed, a record with another value counts as missing.
+    values: dict[str, list[str | None]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _delta_needs_epsilon(self) -> Self:
         if self.epsilon is None and self.delta != type(self).model_fields["delta"].default:
             raise ValueError("delta sets no budget without epsilon")
+        if self.epsilon is None and (self.classes or self.values):
+            raise ValueError("classes and values hide nothing without epsilon")
         return self

@@ -40,7 +40,7 @@ def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings)
                 if column.name in seen:
                     raise UserError(f"dataset.groups lists '{name}' twice. Remove one.")
                 seen.add(column.name)
-                layout = replace(layout, attributes=(*layout.attributes, _attribute(column, edges)))
+                layout = replace(layout, attributes=(*layout.attributes, attribute_of(column, edges)))
         if settings.patient:
             with problems.noting():
                 layout = replace(layout, patients=_complete(details, settings.patient, "dataset.patient"))
@@ -53,7 +53,7 @@ def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings)
     return layout
 
 
-def _attribute(column: pd.Series, edges: list[float]) -> tuple[Attribute, np.ndarray]:
+def attribute_of(column: pd.Series, edges: list[float]) -> tuple[Attribute, np.ndarray]:
     name = str(column.name)
     if edges:
         values = numbers_in(column)

@@ -35,7 +35,7 @@ class SiteData:
     shares_test_set: bool
     # Of the sensor's noise.
     seed: int
-    # The site's rows before any were held out or thinned. A shared test set is not among them.
+    # The site's rows before any were held out or left out, for a private run. A shared test set is not here.
     pool: np.ndarray
     # The server sees these, so they hold counts, and never an id or a value.
     notes: tuple[str, ...] = ()
@@ -61,7 +61,8 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
     notes += _remarks(layout, experiment, dealt=whole is None and layout.sites is None)
     sites = {}
     for site, part in parts.items():
-        pool, test, rng = part, shared_test, keyed_rng(seed, site, "split")
+        pool = part if whole is None else np.arange(len(source.labels))
+        test, rng = shared_test, keyed_rng(seed, site, "split")
         if test is None:
             part, test = _take(TEST, part, layout, units, dataset.test_share, keyed_rng(seed, site, "test"))
         train, validation = _take(VALIDATION, part, layout, units, dataset.validation_share, rng)
@@ -115,11 +116,18 @@ def require_few_groups(classes: int, levels: list[int]) -> None:
         )
 
 
+def crossing_splits(layout: Layout) -> np.ndarray:
+    """Which rows belong to a patient who is also in a later one of the given splits."""
+    if layout.patients is None:
+        return np.zeros(len(layout.given), bool)
+    latest = np.zeros(len(layout.patients.names), layout.given.dtype)
+    np.maximum.at(latest, layout.patients.codes, layout.given)
+    return layout.given < latest[layout.patients.codes]
+
+
 def _without_leaks(layout: Layout, units: Units) -> tuple[np.ndarray, list[str]]:
     """A patient whom the given splits share stays in the latest of them, so a test set is never changed."""
-    latest = np.zeros(len(units.groups), layout.given.dtype)
-    np.maximum.at(latest, units.of_row, layout.given)
-    leaks = layout.given < latest[units.of_row]
+    leaks = crossing_splits(layout)
     note = (
         f"{len(np.unique(units.of_row[leaks])):,} patients were in more than one of the given splits. Each "
         f"stays in test, or else validation, and their {leaks.sum():,} other examples are left out."

@@ -7,12 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.layers import read_file, validate
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.config.section import Section
+from fairfl_flower.datasets.names import fold
 from fairfl_flower.deploy.addresses import HostPort
 from fairfl_flower.deploy.site_template import BUNDLE_VERSION, SEALING_KEY, SITE_FILE, SITE_NAME
 from fairfl_flower.errors import UserError
@@ -51,6 +52,18 @@ class SiteFile(Section):
         if dataset.sites:
             raise ValueError("sites is for simulations; give this site's own data in path")
         return dataset
+
+    @model_validator(mode="after")
+    def _values_are_of_groups(self) -> Self:
+        groups = {fold(name) for name, _ in self.dataset.group_columns}
+        if others := [name for name in self.privacy.values if fold(name) not in groups]:
+            raise ValueError(f"privacy.values: '{others[0]}' is not among dataset.groups")
+        return self
+
+    @property
+    def reads_on_own_terms(self) -> bool:
+        """A simulated site's share of its public data follows the experiment, budget or not."""
+        return self.privacy.epsilon is not None and not self.simulated
 
 
 @dataclass(frozen=True)

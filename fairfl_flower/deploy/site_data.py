@@ -1,6 +1,7 @@
 """A deployed site's data, which it reads again for each request."""
 
 import hashlib
+import logging
 from pathlib import Path
 
 from fairfl_flower import plugins
@@ -9,28 +10,44 @@ from fairfl_flower.config import Experiment, RuntimeSettings
 from fairfl_flower.datasets import read_source
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.simulated import own_site, simulated_sites
-from fairfl_flower.datasets.splits import SPLITS, SiteData, layout_of
+from fairfl_flower.datasets.splits import SPLITS, SiteData
 from fairfl_flower.deploy.bundle import Bundle, SiteFile
-from fairfl_flower.security.disclosure import Declined
+from fairfl_flower.deploy.own_terms_data import as_the_site_holds, narrowed
+from fairfl_flower.privacy.exposure import name_exposure, patient_exposure
+from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.storage import write_atomically
 
+logger = logging.getLogger(__name__)
 
-def load_data(experiment: Experiment, site: SiteFile, experiment_state: Path) -> SiteData:
+
+def load_data(experiment: Experiment, site: SiteFile, experiment_state: Path, *, opening: bool) -> SiteData:
     """Declines if it has changed during the experiment: test examples could slip into training."""
-    data = _read(experiment, site)
-    file, found = experiment_state / "data-v1.sha256", _fingerprint(data)
+    if site.reads_on_own_terms:
+        held = as_the_site_holds(read_source(site.dataset), site)
+        _require_unchanged(experiment_state / "held-data-v1.sha256", held)
+        data = narrowed(held, site.dataset, experiment.dataset)
+    else:
+        data = _read(experiment, site)
+        _require_unchanged(experiment_state / "data-v1.sha256", data)
+    if opening and (epsilon := experiment.privacy.epsilon):
+        for warning in patient_exposure(data, epsilon, experiment.privacy.delta):
+            logger.warning(warning)
+    return data
+
+
+def _require_unchanged(file: Path, data: SiteData) -> None:
+    found = _fingerprint(data)
     if not file.exists():
         write_atomically(file, found)
     elif file.read_text() != found:
-        raise Declined("its data has changed since the run began. Restore the data, or start a new run")
-    return data
+        raise Refusal("its data has changed since the run began. Restore the data, or start a new run")
 
 
 def _read(experiment: Experiment, site: SiteFile) -> SiteData:
     if not site.simulated:
         return own_site(experiment, site.name, site.dataset.path)
     if (data := simulated_sites(experiment).get(site.name)) is None:
-        raise Declined("it is simulated, and the experiment deals no share to its name. Check clients.count")
+        raise Refusal("it is simulated, and the experiment deals no share to its name. Check clients.count")
     return data
 
 
@@ -44,9 +61,16 @@ def check_site(bundle: Bundle) -> str:
         for name in site.imports:
             with problems.noting():
                 plugins.resolve("imports", name, {})
-        source = read_source(site.dataset)
-        layout_of(source, site.dataset)
-    return f"{len(source.labels):,} examples of {len(source.classes):,} classes"
+        data = as_the_site_holds(read_source(site.dataset), site)
+    if budget := site.privacy.epsilon:
+        for warning in (
+            *patient_exposure(data, budget, site.privacy.delta),
+            *name_exposure(data, site.privacy),
+        ):
+            logger.warning(warning)
+    if unlisted := len(data.source.labels) - len(data.pool):
+        logger.warning("%d records are left out by privacy.classes and privacy.values.", unlisted)
+    return f"{len(data.pool):,} examples of {len(data.source.classes):,} classes"
 
 
 def _fingerprint(data: SiteData) -> str:

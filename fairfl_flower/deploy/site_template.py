@@ -22,6 +22,8 @@ imports: []
 #  epsilon: 8      # a budget for all runs together; the site then joins only differentially private runs
 #  delta: 1.0e-5
 #  min_count: 10   # a group with fewer examples is left out of what the site reports
+#  classes: [alive, died]    # the names to tell the server, in place of those that the data holds
+#  values: {{sex: [F, M]}}
 
 # Holds the site's progress and the privacy that it has spent. Keep it, and back it up.
 state: state

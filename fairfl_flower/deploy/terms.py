@@ -16,6 +16,10 @@ from fairfl_flower.storage import write_atomically
 LOCATIONS = ("path", "table", "file")
 # The site's own names for these columns, where it gives them, replace the experiment's.
 OWN_COLUMNS = ("patient", "split", "site")
+# A site with a privacy budget takes these from its own file alone, where they may keep their defaults.
+SPLITTING = (*OWN_COLUMNS, "categorical", "test_share", "validation_share", "rare_classes")
+# They only choose among what the site offers.
+NARROWING = ("groups", "drop", "sites")
 
 logger = logging.getLogger(__name__)
 
@@ -29,13 +33,24 @@ def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
         update={
             **{key: getattr(own, key) for key in LOCATIONS},
             **{key: getattr(own, key) or getattr(asked.dataset, key) for key in OWN_COLUMNS},
-            "drop": list(dict.fromkeys([*asked.dataset.drop, *own.drop, *_displaced(asked.dataset, own)])),
+            **{key: getattr(own, key) for key in SPLITTING if site.reads_on_own_terms},
+            "drop": list(dict.fromkeys([*asked.dataset.drop, *own.drop, *_displaced(asked.dataset, site)])),
             # Nothing reads the other sites' files here. That there are some lets `drop` name their columns.
             "sites": {} if site.simulated else {site.name: ""},
         }
     )
     runtime = asked.runtime.model_copy(update={"device": site.device, "threads": site.threads})
     return asked.model_copy(update={"dataset": dataset, "runtime": runtime})
+
+
+def overruled(asked: Experiment, site: SiteFile) -> tuple[str, ...]:
+    """A note on each setting that a site with a budget passes over."""
+    given = asked.dataset.model_dump(include=set(SPLITTING), exclude_defaults=True)
+    return tuple(
+        f"The experiment's dataset.{key} does not apply: with a privacy budget, only the site file gives it."
+        for key in given
+        if site.reads_on_own_terms and key not in site.dataset.model_fields_set
+    )
 
 
 def record_request(asked: Experiment, experiment_state: Path) -> None:
@@ -47,11 +62,10 @@ def record_request(asked: Experiment, experiment_state: Path) -> None:
     )
 
 
-def _displaced(asked: DatasetSettings, own: DatasetSettings) -> list[str]:
+def _displaced(asked: DatasetSettings, site: SiteFile) -> list[str]:
     """Columns that the experiment meant no model to see, and which the site's own names would let in."""
-    if own.name != "csv":
-        return []
-    return [getattr(asked, key) for key in OWN_COLUMNS if getattr(asked, key) and getattr(own, key)]
+    keys = [key for key in OWN_COLUMNS if getattr(site.dataset, key) or site.reads_on_own_terms]
+    return [getattr(asked, key) for key in keys if getattr(asked, key) and site.dataset.name == "csv"]
 
 
 def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
@@ -61,7 +75,7 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
     if asked.dataset.name != site.dataset.name:
         yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
         return
-    yield from _data_objections(asked.dataset, site.dataset)
+    yield from _data_objections(asked.dataset, site)
     if site.simulated:
         if asked.dataset.sites:
             yield "it is simulated, and so takes no dataset.sites"
@@ -71,7 +85,8 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
         yield "it is a real site, so it acts out no availability from clients.devices"
 
 
-def _data_objections(asked: DatasetSettings, own: DatasetSettings) -> Iterator[str]:
+def _data_objections(asked: DatasetSettings, site: SiteFile) -> Iterator[str]:
+    own = site.dataset
     offered = {fold(column): edges for column, edges in own.group_columns}
     for column, edges in asked.group_columns:
         if (finest := offered.get(fold(column))) is None:
@@ -79,8 +94,10 @@ def _data_objections(asked: DatasetSettings, own: DatasetSettings) -> Iterator[s
         elif finest and not (edges and set(edges) <= set(finest)):
             yield f"its site file offers '{column}' only in bins whose edges are among {finest}"
     # The label is the site's even where it gives none: the classes' names are sent to the server.
-    fixed_keys = (own.model_fields_set | {"label"}) - {*LOCATIONS, *OWN_COLUMNS, "groups", "drop", "sites"}
-    for key in sorted(fixed_keys):
+    fixed_keys = own.model_fields_set | {"label"}
+    if site.reads_on_own_terms:
+        fixed_keys |= DatasetSettings.model_fields.keys() - SPLITTING
+    for key in sorted(fixed_keys - {*LOCATIONS, *OWN_COLUMNS, *NARROWING}):
         ours, theirs = getattr(own, key), getattr(asked, key)
         if fold(str(ours)) != fold(str(theirs)):
             yield f"dataset.{key} is {_shown(ours)} in its site file, but {_shown(theirs)} in the experiment"

@@ -55,6 +55,14 @@ def least_noise(charges: Callable[[float], Iterable[Charge]], epsilon: float, de
     return high
 
 
+def epsilon_for_several(records: int, epsilon: float, delta: float) -> float:
+    """What so many records together get, at the same delta, from one release that spends the whole budget."""
+    from dp_accounting import get_epsilon_gaussian
+
+    noise = least_noise(lambda each: [Charge(what="", split="test", noise_multiplier=each)], epsilon, delta)
+    return get_epsilon_gaussian(noise / records, delta)
+
+
 @lru_cache(maxsize=4096)
 def _divergence(noise_multiplier: float, sampling_rate: float) -> np.ndarray:
     """Of one release, at each order."""

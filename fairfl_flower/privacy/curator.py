@@ -1,5 +1,7 @@
 """The one place where a site spends privacy."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,12 +35,17 @@ class Curator:
 
     def spend(self, what: str, count: int = 1, *, coarser: float = 1) -> Charge:
         """The terms of so many releases, if the plan and the budget allow them."""
-        planned = self.planned(what)
-        noise = planned.noise_multiplier * max(coarser, 1)
-        charge = planned.model_copy(update={"count": count, "noise_multiplier": noise})
+        charge = self._charge(what, count, coarser)
         self._admit(self.ledger.read(), [*self._pending, charge])
         self._pending.append(charge)
         return charge
+
+    def allows(self, what: str, *, coarser: float) -> bool:
+        try:
+            self._admit(self.ledger.read(), [*self._pending, self._charge(what, 1, coarser)])
+        except OutOfBudget:
+            return False
+        return True
 
     def noised(
         self, what: str, sums: np.ndarray, sensitivity: float, *, coarser: float = 1
@@ -46,6 +53,22 @@ class Curator:
         """`sums`, which one record moves by at most `sensitivity` in L2, with noise; and its spread."""
         std = sensitivity * self.spend(what, coarser=coarser).noise_multiplier
         return (sums + gaussian(std, *sums.shape).numpy()).astype(np.float32).astype(np.float64), std
+
+    def require_room(self, releases: Iterable[str]) -> None:
+        """Whether the budget allows each of them once. Nothing is spent."""
+        entries = self.ledger.read()
+        for what in releases:
+            self._admit(entries, [self.planned(what)])
+
+    @contextmanager
+    def charging(self) -> Iterator[None]:
+        """Settles a request that fails, too: whether it failed may depend on what was noised."""
+        try:
+            yield
+        except Exception:
+            self.settle()
+            raise
+        self.settle()
 
     def settle(self) -> None:
         if self._pending:
@@ -70,6 +93,11 @@ class Curator:
             ),
             all_runs=self._all_runs([run.charges for run in runs.values()], delta),
         )
+
+    def _charge(self, what: str, count: int, coarser: float) -> Charge:
+        planned = self.planned(what)
+        noise = planned.noise_multiplier * max(coarser, 1)
+        return planned.model_copy(update={"count": count, "noise_multiplier": noise})
 
     def _all_runs(self, runs: list[list[Charge]], delta: float) -> AllRuns:
         delta = self.limits.delta if self.limits.epsilon else delta

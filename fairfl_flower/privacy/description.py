@@ -15,12 +15,16 @@ from fairfl_flower.datasets.splits import SiteData
 from fairfl_flower.datasets.summaries import Column, Moments
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.plan import CATEGORIES, Planned
+from fairfl_flower.privacy.splits import GIVEN_SIZES
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SIZE = "training size"
+SIZE = Planned("training size", 0.01)
 CENTRES, SPREADS = ("value ranges", "value means"), ("deviation ranges", "deviation means")
+SCALING = tuple(Planned(what, 0.025) for what in (*CENTRES, *SPREADS))
+# All that any site might release as a run opens.
+EVERY_OPENING = (SIZE, *SCALING, CATEGORIES, *GIVEN_SIZES)
 # Pixels lie in [0, 1], so a fixed scaling serves and costs nothing.
 PIXEL_MEAN, PIXEL_STD = 0.5, 0.25
 # A range is one of these powers of 4. The chance that noise alone picks any is FALSE_RANGES.
@@ -32,14 +36,13 @@ def planned_for(source: Source) -> list[Planned]:
     if source.kind == "table":
         kinds = {_holds(column) for _, column in source.inputs.items()}
         numbers, text = "numbers" in kinds, "text" in kinds
-    scaling = [Planned(what, 0.025) for what in (*CENTRES, *SPREADS)]
-    return [Planned(SIZE, 0.01), *scaling * numbers, *[CATEGORIES] * text]
+    return [SIZE, *SCALING * numbers, *[CATEGORIES] * text]
 
 
 def describe_privately(data: SiteData, curator: Curator, min_count: int) -> Description:
     """The reader's notes hold counts, so they stay at the site."""
     source, rows = data.source, data.rows["train"]
-    examples = max(round(curator.noised(SIZE, np.array([len(rows)]), 1)[0].item()), 1)
+    examples = max(round(curator.noised(SIZE.what, np.array([len(rows)]), 1)[0].item()), 1)
     form: dict[str, Any]
     if source.kind == "table":
         form = {"columns": _columns(source.inputs, rows, curator, max(min_count, MIN_ROWS_TOLD))}

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.privacy.accounting import Charge, Split, least_noise
@@ -24,7 +23,7 @@ class Planned:
     each_round: bool = False
     # In each round, or else in the run.
     times: int = 1
-    split: Literal["train", "validation"] = "train"
+    split: Split = "train"
 
 
 def counts_of(split: Split) -> str:
@@ -39,7 +38,8 @@ CATEGORIES = Planned("category names", 0.025)
 
 def plan_statistics(experiment: Experiment, planned: Sequence[Planned]) -> list[Charge]:
     """No record is in two splits, so each split has the whole budget."""
-    names, taken = [TRAINING, counts_of("validation"), counts_of("test")], {"train": 0.0, "validation": 0.0}
+    names = [TRAINING, counts_of("validation"), counts_of("test")]
+    taken = {"train": 0.0, "validation": 0.0, "test": 0.0}
     for each in planned:
         taken[each.split] += each.share
         if each.what in names:
@@ -65,7 +65,7 @@ def plan_statistics(experiment: Experiment, planned: Sequence[Planned]) -> list[
     return [
         *(charge(p.what, p.split, p.share, p.times * (rounds if p.each_round else 1)) for p in planned),
         charge(counts_of("validation"), "validation", 1 - taken["validation"], rounds + 1),
-        charge(counts_of("test"), "test", 1, 1),
+        charge(counts_of("test"), "test", 1 - taken["test"], 1),
     ]
 
 

@@ -25,7 +25,7 @@ from fairfl_flower.models.expectations import require_whole_patches
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
-from fairfl_flower.runtime.privacy_warnings import privacy_warnings
+from fairfl_flower.runtime.privacy_warnings import patient_warnings, privacy_warnings
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
 from fairfl_flower.runtime.scaling import scaled_for_model
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
@@ -128,6 +128,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
         )
     warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
     warnings += privacy_warnings(experiment, method, counts)
+    warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
     return Findings(counts, _sites_notes(descriptions), warnings)
 

@@ -1,13 +1,23 @@
 """Privacy settings that will run, but will not do what the user expects."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fairfl_flower.clients.private_run import planned_by
 from fairfl_flower.clients.release import least_shown
 from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.federation.method import Method
+from fairfl_flower.privacy.exposure import patient_exposure
 from fairfl_flower.privacy.plan import counts_of, plan_statistics
-from fairfl_flower.strategies.base import Method
+
+
+def patient_warnings(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
+    if (epsilon := experiment.privacy.epsilon) is not None:
+        for site, data in sites.items():
+            yield from (
+                f"{site}: {each}" for each in patient_exposure(data, epsilon, experiment.privacy.delta)
+            )
 
 
 def privacy_warnings(

@@ -36,10 +36,11 @@ def give_own_folder(monkeypatch, site, folder, **limits):
     """As at a real site: limits of its own, and a folder that outlasts the runs."""
     init = SiteClient.__init__
 
-    def deployed(client, **given):
-        if given["data"].name == site:
-            given |= {"limits": SiteLimits(**limits), "state": SiteState(folder / given["state"].folder.name)}
-        init(client, **given)
+    def deployed(client, name, records, state, *more):
+        if name == site:
+            state = SiteState(folder / state.folder.name)
+            records = replace(records, limits=SiteLimits(**limits), state=state)
+        init(client, name, records, state, *more)
 
     monkeypatch.setattr(SiteClient, "__init__", deployed)
     return Ledger(folder / LEDGER_FILE)

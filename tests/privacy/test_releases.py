@@ -119,7 +119,7 @@ def test_no_record_moves_counts_or_means_by_more_than_the_sensitivity(examples, 
 def test_noised_counts_say_how_noisy_they_are_and_invent_few_groups(examples):
     release, train = released(replace(examples, groups=0 * examples.groups), unlimited([TRAINING_COUNTS]))
     logits = torch.randn(len(examples), 2)
-    counts = [release.counts(train, lambda _: logits) for _ in range(1000)]
+    counts = [release.counts(train, lambda part: logits[: len(part)]) for _ in range(1000)]
     assert np.std([each.correct[0] for each in counts]) == pytest.approx(counts[0].noise, rel=0.15)
     assert sum(each.held[1] for each in counts) < 15
     assert all(each.held[1] or each.withheld[1] for each in counts)
@@ -198,17 +198,17 @@ def test_signals_are_scaled_by_channel(tmp_path):
 def test_splits_follow_the_secret_and_not_the_labels_and_keep_a_patient_whole(tmp_path):
     frame = clinic(3000).assign(person=np.arange(3000) // 3)
     data, settings = site_of(frame, tmp_path, patient="person")
-    rows = drawn_apart(data, settings, "one").rows
+    rows = drawn_apart(data, settings, "one", []).rows
     assert sorted(np.concatenate(list(rows.values()))) == list(range(3000))
     assert [len(each) / 3000 for each in rows.values()] == pytest.approx([0.72, 0.08, 0.2], abs=0.04)
     assert all((pd.Series(each // 3).value_counts() == 3).all() for each in rows.values())
-    assert not np.array_equal(drawn_apart(data, settings, "two").rows["test"], rows["test"])
-    assert len({data.seed, *(drawn_apart(data, settings, secret).seed for secret in ("one", "two"))}) == 3
+    assert not np.array_equal(drawn_apart(data, settings, "two", []).rows["test"], rows["test"])
+    assert len({data.seed, *(drawn_apart(data, settings, secret, []).seed for secret in ("one", "two"))}) == 3
     relabelled, _ = site_of(frame.assign(outcome=frame.outcome[::-1].to_numpy()), tmp_path, patient="person")
-    np.testing.assert_array_equal(drawn_apart(relabelled, settings, "one").rows["test"], rows["test"])
+    np.testing.assert_array_equal(drawn_apart(relabelled, settings, "one", []).rows["test"], rows["test"])
 
 
 def test_given_splits_stay(tmp_path):
     data, settings = site_of(clinic(300).assign(part=["train", "val", "test"] * 100), tmp_path, split="part")
-    for split, rows in drawn_apart(data, settings, "one").rows.items():
+    for split, rows in drawn_apart(data, settings, "one", ["validation", "test"]).rows.items():
         np.testing.assert_array_equal(rows, data.rows[split])

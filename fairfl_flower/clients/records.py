@@ -1,0 +1,48 @@
+"""A site's records, as its client reaches them without differential privacy. gate.py has the private way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from fairfl_flower.clients import adversaries
+from fairfl_flower.clients.release import Release
+from fairfl_flower.clients.state import SiteState
+from fairfl_flower.config import Experiment
+from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.schema import Schema, describe
+from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.trees import Tree
+
+# From the splits by name, and the way out for their statistics, to a reply.
+Work = Callable[[dict[Any, Any], Release], Tree]
+
+
+@dataclass(frozen=True)
+class Records:
+    read: Callable[[], SiteData]
+    state: SiteState
+    experiment: Experiment
+    limits: SiteLimits
+
+    @property
+    def min_count(self) -> int:
+        return max(self.experiment.privacy.min_count, self.limits.min_count)
+
+    def describe(self) -> Tree:
+        return describe(self.read(), self.min_count).model_dump()
+
+    def answer(
+        self, round: int, name: str, schema: Schema, work: Work, *, with_test: bool
+    ) -> tuple[Tree, int]:
+        """The reply, which is computed only once, and the training size as the site has told it."""
+        data = self.read()
+        reply = self.state.once(
+            round, name, lambda: work(self._examples(data, schema, with_test), Release(self.min_count))
+        )
+        return reply, len(data.rows["train"])
+
+    def _examples(self, data: SiteData, schema: Schema, with_test: bool) -> dict[Any, Examples]:
+        splits = {split: Examples.of(data, split, schema) for split in SPLITS[: 2 + with_test]}
+        adversary = self.experiment.clients.adversaries.get(data.name)
+        return splits | {"train": adversaries.poison(splits["train"], adversary)}

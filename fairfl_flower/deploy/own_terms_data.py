@@ -1,0 +1,60 @@
+"""The data of a site with a privacy budget: read by its own file alone, and only then narrowed for a run."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fairfl_flower.config.clients import Sensor
+from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.datasets.layout import SPLITS
+from fairfl_flower.datasets.names import fold, in_order, places
+from fairfl_flower.datasets.roles import attribute_of
+from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.splits import SiteData, layout_of
+from fairfl_flower.datasets.summaries import Attribute
+from fairfl_flower.deploy.bundle import SiteFile
+
+Coding = tuple[Attribute, np.ndarray]
+
+
+def as_the_site_holds(source: Source, site: SiteFile) -> SiteData:
+    """Not yet split. Where the site lists its classes or values, a record with another is left out."""
+    layout, limits = layout_of(source, site.dataset), site.privacy
+    if classes := in_order(limits.classes):
+        labels = np.array(places(source.classes, classes))[source.labels]
+        source = replace(source, classes=classes, labels=labels)
+    kept, attributes = source.labels >= 0, []
+    listed = {fold(name): values for name, values in limits.values.items()}
+    for (attribute, codes), (name, edges) in zip(layout.attributes, site.dataset.group_columns, strict=True):
+        if (values := listed.get(fold(name))) is not None:
+            levels = attribute.levels if edges else in_order(filter(None, values))
+            codes = np.array([*places(attribute.levels, levels), -1])[codes]
+            attribute = Attribute(name=attribute.name, levels=levels, missing=None in values)
+            kept &= (codes >= 0) | attribute.missing
+        attributes.append((attribute, codes))
+    pool = np.flatnonzero(kept)
+    layout, rows = replace(layout, attributes=tuple(attributes)), dict.fromkeys(SPLITS, pool[:0])
+    return SiteData(site.name, source, layout, rows, Sensor(), shares_test_set=False, seed=0, pool=pool)
+
+
+def narrowed(data: SiteData, own: DatasetSettings, asked: DatasetSettings) -> SiteData:
+    """With fewer columns and wider bins. It goes by names alone, so no record can make it fail."""
+    offered = zip(own.group_columns, data.layout.attributes, strict=True)
+    by_name = {fold(name): (coding, edges) for (name, edges), coding in offered}
+    attributes = tuple(_in_bins(*by_name[fold(name)], edges) for name, edges in asked.group_columns)
+    source = data.source
+    if source.kind == "table":
+        dropped = set(map(fold, asked.drop))
+        columns = [name for name in source.inputs if fold(name) not in dropped]
+        source = replace(source, inputs=source.inputs[columns])
+    return replace(data, source=source, layout=replace(data.layout, attributes=attributes))
+
+
+def _in_bins(coding: Coding, own_edges: list[float], edges: list[float]) -> Coding:
+    if not edges:
+        return coding
+    attribute, codes = coding
+    values = [np.nextafter(own_edges[0], -np.inf), *own_edges] if own_edges else attribute.levels
+    binned, bins = attribute_of(pd.Series(values, name=attribute.name), edges)
+    return binned.model_copy(update={"missing": attribute.missing}), np.append(bins, -1)[codes]

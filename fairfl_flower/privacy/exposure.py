@@ -1,0 +1,49 @@
+"""What a site's epsilon does not protect in its own data. For its operator's eyes, never the server's."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.splits import SiteData, crossing_splits
+from fairfl_flower.privacy.accounting import epsilon_for_several
+
+# A name that fewer records hold points at those few.
+FEW = 10
+
+
+def patient_exposure(data: SiteData, epsilon: float, delta: float) -> Iterator[str]:
+    if not (patients := data.layout.patients) or not len(data.pool):
+        return
+    records = np.bincount(patients.codes[data.pool])
+    if (most := int(records.max())) > 1:
+        theirs = round(epsilon_for_several(most, epsilon, delta), 1)
+        yield (
+            f"Epsilon {epsilon:g} protects a record, not a patient, and {(records > 1).sum():,} patients "
+            f"have several. A patient with {most:,} records has about {theirs:,g}. To protect people, keep "
+            "one record each."
+        )
+    if len(crossing := np.unique(patients.codes[data.pool][crossing_splits(data.layout)[data.pool]])):
+        yield (
+            f"{len(crossing):,} patients are in more than one of the given splits. Under privacy.epsilon no "
+            "record may move another, so they stay there and flatter the results. Put each in one split."
+        )
+
+
+def name_exposure(data: SiteData, limits: SiteLimits) -> Iterator[str]:
+    """The names that are sent as they are, and that few records hold."""
+
+    def rare(names: tuple[str, ...], codes: np.ndarray) -> list[str]:
+        counts = np.bincount(codes[codes >= 0], minlength=len(names))
+        return [name for name, count in zip(names, counts, strict=True) if 0 < count < FEW]
+
+    told = f"Under {FEW} records have {{}}, and the server is told that without noise. List {{}}."
+    if not limits.classes and (classes := rare(data.source.classes, data.source.labels)):
+        yield told.format(f"the class {some(classes)}", "the classes to tell in privacy.classes")
+    for attribute, codes in data.layout.attributes:
+        names = (*attribute.levels, "a gap")
+        if fold(attribute.name) not in map(fold, limits.values) and (
+            values := rare(names, codes % len(names))
+        ):
+            yield told.format(f"{some(values)} in {attribute.name}", "the values to tell in privacy.values")

@@ -1,0 +1,34 @@
+"""Whether a server's schema has a place for every record that a site's description allows."""
+
+import math
+from collections.abc import Iterator
+
+from fairfl_flower.datasets.names import fold, places
+from fairfl_flower.datasets.schema import Description, Schema
+from fairfl_flower.privacy.failures import Refusal
+
+
+def require_fit(schema: Schema, told: Description) -> None:
+    """A schema that failed only on the rows would tell the server, for nothing, that such a row exists."""
+    if misfit := next(_misfits(schema, told), None):
+        raise Refusal(f"The schema does not fit the description that the site gave: see its {misfit}.")
+
+
+def _misfits(schema: Schema, told: Description) -> Iterator[str]:
+    if schema.kind != told.kind or (told.kind != "table" and schema.shape != told.shape):
+        yield "kind and shape"
+    if -1 in places(told.classes, schema.classes):
+        yield "classes"
+    if len(schema.attributes) != len(told.attributes):
+        yield "group columns"
+    for own, agreed in zip(told.attributes, schema.attributes, strict=True):
+        if -1 in places(own.levels, agreed.levels) or own.missing > agreed.missing:
+            yield f"values of '{own.name}'"
+    strata = math.prod(len(each.titles) for each in schema.attributes)
+    if (len(schema.strata), len(schema.groups)) != (strata, strata * len(schema.classes)):
+        yield "groups"
+    holds = {fold(column.name): column.holds for column in told.columns}
+    for feature in schema.features:
+        needed = "numbers" if feature.categories is None else "text"
+        if holds.get(fold(feature.name)) not in (needed, "nothing"):
+            yield f"feature '{feature.name}'"

@@ -1,0 +1,312 @@
+"""A site with a budget, from outside: what it replies depends on no record unless it is charged."""
+
+import itertools
+import json
+import logging
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import HealthCheck, Phase, event, example, given, settings
+from hypothesis import strategies as st
+
+import fairfl_flower
+from fairfl_flower.clients import private_training
+from fairfl_flower.config.model import ModelSettings
+from fairfl_flower.datasets.schema import Description, agree
+from fairfl_flower.datasets.summaries import Feature
+from fairfl_flower.deploy.bundle import Bundle
+from fairfl_flower.deploy.site_data import check_site
+from fairfl_flower.errors import UserError
+from fairfl_flower.models import build_model, get_weights
+from fairfl_flower.privacy import curator, noise
+from fairfl_flower.privacy.curator import Curator
+from fairfl_flower.strategies.group_weights import GroupWeightedSite
+from tests.privacy.outside import Site
+from tests.support import ROOT
+from tests.tables.made import clinic, saved
+
+ROWS = 437
+BY_AGE = {"dataset.groups": [{"age": [40, 65, 95]}]}
+# Its age is in a bin of its own, and it has the only gap in `hiv`.
+CANARY = {"age": 99, "weight": 1e20, "sex": "F", "ward": "attic", "outcome": "ill", "hiv": None}
+
+
+def stays(rows=ROWS):
+    number = np.arange(rows)
+    part = np.where(number % 5 == 0, "test", "train")
+    return clinic(rows).assign(hiv=np.where(number % 9, "no", "yes"), person=number // 2, part=part)
+
+
+def with_row(table, **cells):
+    return pd.concat([table, pd.DataFrame([CANARY | {"person": 1, "part": "train"} | cells])])
+
+
+@pytest.fixture
+def neighbours(tmp_path, monkeypatch):
+    """Makes two sites, of which the second has one more record, and asks both the same.
+
+    Both draw the same noise and tell the same size, so that what follows from these cannot differ.
+    """
+    folders, noised = (tmp_path / str(number) for number in itertools.count()), Curator.noised
+
+    def same_size(self, what, *given, **more):
+        values, std = noised(self, what, *given, **more)
+        return np.array([300.0]) if what == "training size" else values, std
+
+    monkeypatch.setattr(Curator, "noised", same_size)
+
+    def make(own=(), row=(), rows=ROWS, **privacy):
+        own = {"drop": ["hiv", "person", "part"]} | dict(own)
+        tables = stays(rows), with_row(stays(rows), **dict(row))
+        sites = [Site(next(folders), table, own, **privacy) for table in tables]
+
+        def both(ask):
+            replies = []
+            for site in sites:
+                monkeypatch.setattr(noise, "RAND_bytes", np.random.default_rng(0).bytes)
+                monkeypatch.setattr("secrets.token_hex", lambda size, site=site: f"{size}-{site.run}")
+                replies.append(ask(site))
+            return replies
+
+        return sites, both
+
+    return make
+
+
+def schema_of(description):
+    return agree({"north": Description.model_validate(description)})
+
+
+def training(schema, scale=1.0, **instruction):
+    model = build_model(ModelSettings(name="mlp"), schema.shape, len(schema.classes), 0)
+    weights = {name: array * np.float32(scale) for name, array in get_weights(model).items()}
+    return {"round": 1, "model": weights, "selected": True, "instruction": instruction}
+
+
+def test_no_share_of_the_test_split_reads_the_row_count(neighbours):
+    sites, both = neighbours(epsilon=0.01)
+    for kept in (1.4, 1.499 / 438, 1.501 / 438, 1.5 / 437, 2.501 / 438):
+        asked = {"dataset.test_share": abs(1 - kept), "dataset.validation_share": 0}
+        one, other = both(lambda site, asked=asked: site.describe(asked))
+        assert one == other
+        assert "own privacy budget" in one
+    assert [site.ledger for site in sites] == [[], []]
+
+
+@pytest.mark.parametrize("key", ["patient", "site", "split", "categorical"])
+def test_no_column_that_the_experiment_names_is_read(neighbours, key):
+    _, both = neighbours()
+    one, other = both(lambda site: site.describe({f"dataset.{key}": "hiv"}))
+    assert one["notes"] == other["notes"]
+    assert f"The experiment's dataset.{key} does not apply" in one["notes"][0]
+
+
+@pytest.mark.parametrize("refused", [{"privacy.epsilon": None}, {"privacy.epsilon": 100}])
+def test_a_run_is_decided_on_before_any_data_is_read(tmp_path, refused):
+    site = Site(tmp_path / "site", stays(), epsilon=1)
+    (site.folder / "stays.csv").unlink()
+    assert "privacy budget" in site.describe(refused)
+
+
+@pytest.mark.parametrize("norm", [1e-6, 1e6])
+def test_a_clipping_norm_outside_the_sane_range_is_refused(tmp_path, norm):
+    site = Site(tmp_path / "site", stays())
+    assert "from 0.0001 to 10000" in site.describe({"privacy.max_grad_norm": norm})
+
+
+def test_a_run_that_version_1_opened_goes_on_with_the_same_splits(tmp_path, monkeypatch):
+    stored = ROOT / "tests" / "fixtures" / "private-site-v1"
+    # The stored fingerprint covers the data's path, which must be the same in every checkout.
+    monkeypatch.setattr("fairfl_flower.config.layers.PATH_KEYS", ())
+    monkeypatch.chdir(stored)
+    site = Site(tmp_path / "site", stays(), {"patient": "person"})
+    shutil.copytree(stored / "state", site.folder / "state")
+    ledger, schema = site.ledger, schema_of(site.describe())
+    assert site.ledger == ledger
+    monkeypatch.setattr(curator, "gaussian", lambda std, *shape: torch.zeros(shape))
+    reply = site.ask("evaluate", schema, **training(schema))
+    sizes = json.loads((stored / "sizes.json").read_text())
+    assert {split: list(reply[split]["n"]) for split in sizes} == sizes
+
+
+@pytest.mark.parametrize(
+    ("own", "asked", "row"),
+    [
+        ({"split": "part"}, {"dataset.patient": "ward"}, {"ward": "east", "part": "test"}),
+        ({"split": "part", "patient": "ward"}, {}, {"ward": "east", "part": "test"}),
+        ({"split": "part"}, {}, {"part": "validation"}),
+    ],
+)
+def test_one_record_moves_no_other_out_of_its_split(tmp_path, own, asked, row):
+    table = stays(3000).assign(ward=lambda each: np.where(each.part == "test", "north", each.ward))
+    own = own | {"drop": ["hiv", "person"], "validation_share": 0.0 if "ward" in row else 0.3}
+    asked = asked | {"dataset.validation_share": own["validation_share"]}
+    one, other = (
+        Site(tmp_path / str(number), each, own).describe(asked)["examples"]
+        for number, each in enumerate([table, with_row(table, **row)])
+    )
+    assert one == pytest.approx(other, abs=200)
+
+
+def without_last_bin(schema):
+    [age] = schema.attributes
+    return schema.model_copy(update={"attributes": (age.model_copy(update={"levels": age.levels[:-1]}),)})
+
+
+def test_a_schema_is_checked_against_the_description_and_not_the_rows(neighbours):
+    _, both = neighbours({"split": "part"})
+    schema = schema_of(both(lambda site: site.describe(BY_AGE | {"strategy.name": "long-term-fairness"}))[0])
+    one, other = both(lambda site: site.ask("query", without_last_bin(schema), topic="context"))
+    assert one == other
+    assert "does not fit the description" in one
+
+
+def test_weights_that_fail_on_one_record_alone_do_not_show_it(neighbours, monkeypatch):
+    """As a method would that does not check its instruction."""
+    monkeypatch.setattr(GroupWeightedSite, "start", lambda *_: None)
+    monkeypatch.setattr(GroupWeightedSite, "weigh", weigh_all_but_the_oldest)
+    monkeypatch.setattr(private_training, "gaussian", lambda std, *shape: torch.zeros(shape))
+    fixed = {"split": "part", "validation_share": 0}
+    sites, both = neighbours(fixed)
+    asked = BY_AGE | {"strategy.name": "fedminmax", "dataset.validation_share": 0}
+    schema = schema_of(both(lambda site: site.describe(asked))[0])
+    one, other = both(lambda site: site.ask("train", schema, **training(schema, weights=np.ones(8))))
+    for name, array in one["update"]["model"].items():
+        np.testing.assert_allclose(other["update"]["model"][name], array, atol=1e-7)
+    assert sites[0].ledger == sites[1].ledger
+
+
+def weigh_all_but_the_oldest(local, batch):
+    if batch.inputs[batch.groups == 3].any():
+        raise IndexError
+    return batch, batch.inputs.new_ones(len(batch.groups))
+
+
+def test_noise_that_was_drawn_is_charged_although_the_request_then_fails(tmp_path):
+    """Whether it fails may depend on the noised figures, which could otherwise be sampled for nothing."""
+    site = Site(tmp_path / "site", stays(), {"drop": ["hiv", "person", "part"]})
+    schema = schema_of(site.describe({"strategy.name": "mwr"}))
+    assert "It failed" in site.ask("train", schema, **training(schema, p=np.ones(7)))
+    assert "validation counts" in [charge["what"] for charge in site.ledger[0]]
+
+
+def test_listed_names_hide_a_class_or_value_that_one_record_holds(neighbours):
+    listed = {"classes": ["well", "ill", "gone"], "values": {"sex": ["F", "M"], "age": [None]}}
+    for row in ({"outcome": "leprosy"}, {"sex": "X"}, {"sex": None}, {"age": None}):
+        _, both = neighbours(row=row, **listed)
+        for told in both(lambda site: site.describe({"dataset.groups": ["sex", {"age": [65]}]})):
+            assert told["classes"] == ["gone", "ill", "well"]
+            assert told["attributes"] == [
+                {"name": "sex", "levels": ["F", "M"], "missing": False},
+                {"name": "age", "levels": ["age<65", "age>=65"], "missing": True},
+            ]
+
+
+def test_the_sites_own_log_names_what_its_budget_does_not_protect(tmp_path, caplog):
+    table = with_row(stays().assign(person=np.arange(ROWS) // 5), outcome="leprosy", sex=None, person=999)
+    site = Site(tmp_path / "site", table, {"drop": "hiv", "patient": "person", "split": "part"}, epsilon=8)
+    with caplog.at_level(logging.WARNING):
+        check_site(Bundle.open(site.folder))
+    for words in ("5 records has about 63", "leprosy", "a gap in sex", "more than one of the given splits"):
+        assert words in caplog.text
+    assert "leprosy" not in str(site.describe()["notes"])
+
+
+@pytest.mark.parametrize(("records", "epsilon"), [(2, "17.6"), (5, "63")])
+def test_check_says_what_a_patient_with_many_records_gets(tmp_path, records, epsilon):
+    table = clinic(1000).assign(person=np.arange(1000) // records)
+    own = {"name": "csv", "path": saved(table, tmp_path / "a.csv"), "label": "outcome", "patient": "person"}
+    warnings = fairfl_flower.check(settings={"dataset": own, "privacy.epsilon": 8})["warnings"]
+    assert any(f"{records} records has about {epsilon}" in each for each in warnings)
+
+
+COLUMNS = st.sampled_from(["hiv", "person", "part", "ward", "age", "weight", "sex", "outcome", "absent"])
+SHARES = st.sampled_from([0.2, 0.5, 1 - 1.499 / 438, 1 - 2.501 / 438, 1e-9])
+EXPERIMENTS = st.fixed_dictionaries(
+    {"strategy.name": st.sampled_from(["fedminmax", "mwr", "long-term-fairness"])},
+    optional={
+        **{f"dataset.{key}": COLUMNS for key in ("patient", "site", "split", "categorical", "drop")},
+        "dataset.test_share": SHARES,
+        "dataset.validation_share": SHARES,
+        "dataset.rare_classes": st.sampled_from([{"ill": 0.01}, {"absent": 0.5}]),
+        "dataset.groups": st.sampled_from([["sex"], [{"age": [95]}], ["sex", {"age": [65, 95]}]]),
+        "privacy.min_count": st.sampled_from([1, 2, 20, ROWS]),
+        "seed": st.integers(0, 9),
+    },
+)
+OWN_FILES = st.sampled_from(
+    [{}, {"patient": "person"}, {"split": "part"}, {"split": "part", "patient": "person"}]
+)
+EXTRA_ROWS = st.fixed_dictionaries({"part": st.sampled_from(["train", "validation", "test"])})
+
+
+@st.composite
+def altered(draw, schema):
+    def shorter(names):
+        return st.sampled_from([names[1:], names[:-1], (*names, "more")])
+
+    attributes = [
+        st.just(each)
+        | shorter(each.levels).map(lambda names, each=each: each.model_copy(update={"levels": names}))
+        for each in schema.attributes
+    ]
+    categories = st.sampled_from([None, ("attic",)])
+    feature = st.builds(Feature, name=COLUMNS, categories=categories, flags_missing=st.just(True))
+    changes = {
+        "attributes": st.tuples(*attributes),
+        "classes": shorter(schema.classes),
+        "groups": shorter(schema.groups),
+        "features": feature.map(lambda each: (each, *schema.features[1:])),
+        "std": st.sampled_from([(0.0,), (1e-30,) * len(schema.std)]),
+        "kind": st.just("signal"),
+    }
+    chosen = draw(st.lists(st.sampled_from(sorted(changes)), max_size=2))
+    return schema.model_copy(update={key: draw(changes[key]) for key in chosen})
+
+
+def outline(reply):
+    """All that a charged reply may not show in its figures: whether it failed, why, and its fields."""
+    if isinstance(reply, dict):
+        noised = ("withheld", "notes", "categories", "breach")
+        return {key: outline(value) for key, value in reply.items() if key not in noised}
+    if isinstance(reply, list):
+        return [outline(each) for each in reply]
+    return reply if isinstance(reply, str) else np.shape(reply)
+
+
+# Shrinking would take minutes.
+@settings(
+    max_examples=40,
+    phases=[Phase.explicit, Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(OWN_FILES, EXTRA_ROWS, st.sampled_from([1000, 1000, 1000, 3, 0.01]), EXPERIMENTS, st.data())
+@example({}, {}, 0.01, {"dataset.site": "hiv"}, None)
+def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, row, budget, experiment, data):
+    sites, both = neighbours(own, row, epsilon=budget)
+
+    def compared(ask):
+        before = sites[0].ledger
+        one, other = both(ask)
+        assert sites[0].ledger == sites[1].ledger
+        event(f"charged: {(charged := sites[0].ledger != before)}; failed: {isinstance(one, str)}")
+        np.testing.assert_equal(*((outline(one), outline(other)) if charged else (one, other)))
+        return one
+
+    if isinstance(description := compared(lambda site: site.describe(experiment)), str):
+        return
+    try:
+        honest = schema_of(description)
+    except UserError:
+        # A high minimum count has left no column to agree on.
+        return
+    for round in (1, 2, 3):
+        schema, kind = data.draw(altered(honest)), data.draw(st.sampled_from(["train", "query", "evaluate"]))
+        weights = np.ones(len(honest.groups) - data.draw(st.sampled_from([0, 0, 1])))
+        request = training(honest, data.draw(st.sampled_from([1, 1e15, np.nan])), p=weights, weights=weights)
+        topic = {"mwr": "likelihoods", "fedminmax": "group_sizes"}.get(experiment["strategy.name"], "context")
+        request |= {"round": round, "topic": topic}
+        compared(lambda site, asked=(kind, schema), request=request: site.ask(*asked, **request))
