@@ -22,7 +22,6 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy.stats import beta
-from torch.nn.functional import cross_entropy
 
 import fairfl_flower as fairfl
 from fairfl_flower.clients import private_training
@@ -79,13 +78,13 @@ class Audited(fairfl.Method):
     local = AuditedSite
 
 
-def float32_norms(model, inputs, labels, weights, bound):
+def float32_norms(model, inputs, labels, weights, bound, losses):
     """A faulty control: release 0.1.0's clip for dense layers, which squared the backprop in float32."""
     calls, values = [], inputs
     for layer in model:
         taken, values = values.detach(), layer(values)
         calls += [(taken, values)] * isinstance(layer, torch.nn.Linear)
-    loss = cross_entropy(values, labels, reduction="sum")
+    loss = losses(values, labels).sum()
     backprops = torch.autograd.grad(loss, [output for _, output in calls])
     pairs = [(taken, backprop) for (taken, _), backprop in zip(calls, backprops, strict=True)]
     norms = sum(backprop.square().sum(1) * (taken.square().sum(1) + 1) for taken, backprop in pairs).sqrt()

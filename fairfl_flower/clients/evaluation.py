@@ -2,10 +2,10 @@
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.tasks import task_of
 
 
 def predict_logits(
@@ -16,12 +16,9 @@ def predict_logits(
     with torch.no_grad():
         batches = examples.batches(batch_size, examples.fixed_seed, device)
         logits = [model(batch.inputs).cpu() for batch in batches]
-    return torch.cat(logits) if logits else torch.empty(0, len(examples.schema.classes))
+    shape = task_of(examples.schema).output_shape(examples.schema.shape)
+    return torch.cat(logits) if logits else torch.empty(0, *shape)
 
 
 def count_results(logits: torch.Tensor, examples: Examples) -> GroupCounts:
-    labels = torch.from_numpy(examples.labels)
-    losses, correct = cross_entropy(logits, labels, reduction="none"), logits.argmax(dim=1) == labels
-    return GroupCounts.tally(
-        examples.groups, correct.numpy(), losses.numpy(), group_count=len(examples.schema.groups)
-    )
+    return task_of(examples.schema).tally(logits, examples.labels, examples.groups)

@@ -1,22 +1,26 @@
 """The hooks through which a method changes what a site does."""
 
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.evaluation import predict_logits
 from fairfl_flower.clients.private_evaluation import predict_apart
 from fairfl_flower.clients.private_training import train_privately
 from fairfl_flower.clients.release import PrivateRelease, Release
-from fairfl_flower.clients.training import train
+from fairfl_flower.clients.training import descend, train
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Batch, Examples
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import Planned
-from fairfl_flower.trees import Tree
+from fairfl_flower.protocol.payloads import Payload
+from fairfl_flower.tasks import task_of
+from fairfl_flower.tasks.task import Task
+from fairfl_flower.trees import Tree, Weights
 
 
 @dataclass
@@ -26,6 +30,9 @@ class Local:
     One is made for each request. Only `memory` outlives it. It is never given the test split.
     """
 
+    # The form of `instruction` in a round, and for each query that takes one. It is checked before any hook.
+    Instruction: ClassVar[type[Payload] | None] = None
+    query_instructions: ClassVar[Mapping[str, type[Payload]]] = {}
     # Whether each update carries the received model's counts and losses on the training split.
     measures_training: ClassVar[bool] = False
     # The methods that the server may call through `Round.ask`. Each returns a dict.
@@ -33,6 +40,8 @@ class Local:
     # The statistics that it takes through `measure` and `release`, beside those that every site sends.
     # Only a class that sets this itself, if need be to (), runs under `privacy.epsilon`.
     releases: ClassVar[tuple[Planned, ...]] = ()
+    # Whether it trains on every site's training split, which only a simulation can give it.
+    pools_sites: ClassVar[bool] = False
 
     site: str
     round: int
@@ -55,18 +64,63 @@ class Local:
     def why_not_private(cls, settings: Any) -> str | None:
         if "releases" not in vars(cls):
             return f"{cls.__name__} does not declare its `releases` (see docs/own-method.md)"
-        if cls.loss is not Local.loss and cls.weigh is Local.weigh:
+        if cls.overrides("loss") and not cls.overrides("weigh"):
             return f"private training never calls {cls.__name__}.loss, and it has no `weigh` in its place"
-        if cls.learn is not Local.learn:
+        if cls.overrides("example_weights") and not cls.overrides("largest_weight"):
+            return f"{cls.__name__} has `example_weights` but no `largest_weight` to set the noise by"
+        if cls.overrides("learn"):
             return f"{cls.__name__}.learn replaces the training loop, which is what adds the noise"
         return None
+
+    @classmethod
+    def overrides(cls, *hooks: str) -> bool:
+        return any(getattr(cls, hook) is not getattr(Local, hook) for hook in hooks)
 
     @property
     def lr(self) -> float:
         return self.experiment.training.lr_in(self.round)
 
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.train.schema)
+
+    # The hooks that compose, in the order in which they run.
+
+    @classmethod
+    def personal_names(cls, model: nn.Module, settings: Any) -> Iterable[str]:
+        """The entries of the model's `state_dict` that each site trains for itself, and never sends."""
+        return ()
+
+    def personal_model(self) -> Weights | None:
+        """Weights from `memory` that validation, the test, `predict` and `export` use at this site."""
+        return None
+
     def start(self, validation: GroupCounts) -> None:
-        """Before training, given the received model's results on the validation split."""
+        """Before training, given the results on the validation split."""
+
+    def alter_batch(self, batch: Batch) -> Batch:
+        """The examples to train on. Each must be treated on its own."""
+        return batch
+
+    def example_weights(self, batch: Batch) -> torch.Tensor:
+        """How much each example's loss counts. Each must be treated on its own."""
+        return torch.ones(len(batch.labels), device=batch.labels.device)
+
+    def largest_weight(self) -> float:
+        """Of this round's weights. Private training cuts them to it, and sets its noise by it."""
+        return 1
+
+    def observe_batch(self, batch: Batch, outputs: torch.Tensor, losses: torch.Tensor) -> None:
+        """Sees the model's outputs and unweighted losses. Private training never calls it."""
+
+    def correct_gradients(self) -> None:
+        """Changes the gradients in place, before each step."""
+
+    def finish(self) -> Tree:
+        """After training: what the server gets as `update.extra`."""
+        return {}
+
+    # The hooks that replace a whole step, and which only the method of `strategy.name` may override.
 
     def learn(self) -> None:
         """The shared loop, which calls `loss` and `step`. Only a learner without gradients replaces it."""
@@ -76,26 +130,50 @@ class Local:
             train(self)
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        return cross_entropy(self.model(batch.inputs), batch.labels)
+        # Not through `self.weigh`, whose override would count twice in a `loss` that builds on this one.
+        batch, weights = Local.weigh(self, batch)
+        outputs = self.model(batch.inputs)
+        losses = self.task.losses(outputs, batch.labels)
+        for each in self.together:
+            each.observe_batch(batch, outputs.detach(), losses.detach())
+        return (weights.to(losses) * losses).mean()
 
     def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
-        """Private training's stand-in for `loss`: the examples to train on, and a weight for each.
-
-        Each example must be treated on its own, and nothing about it may be kept.
-        """
-        return batch, torch.ones(len(batch.labels))
-
-    def largest_weight(self) -> float:
-        """Of any that `weigh` could give in this round. The noise grows with it."""
-        return 1
+        """Private training's stand-in for `loss`: the examples to train on, and a weight for each."""
+        for each in self.together:
+            batch = each.alter_batch(batch)
+        return batch, type(self.weigher).example_weights(self.weigher, batch)
 
     def step(self, optimizer: torch.optim.Optimizer) -> None:
         """Called with the gradients in place."""
+        self.correct_gradients()
         optimizer.step()
 
-    def finish(self) -> Tree:
-        """After training: what the server gets as `update.extra`."""
-        return {}
+    # For the hooks' use.
+
+    @cached_property
+    def together(self) -> list["Local"]:
+        """The halves that train this model: the method's, then those of `strategy.with`."""
+        return [self]
+
+    @property
+    def weigher(self) -> "Local":
+        """The one of them that weights examples."""
+        return next((each for each in self.together if each.overrides("example_weights")), self.together[0])
+
+    def train_aside(self, model: nn.Module, correct_gradients: Callable[[], None]) -> None:
+        """A round's training for a second model, with the method's example weights. No hook observes it."""
+
+        def loss(batch: Batch) -> torch.Tensor:
+            batch, weights = self.together[0].weigh(batch)
+            losses = self.task.losses(model(batch.inputs), batch.labels)
+            return (weights.to(losses) * losses).mean()
+
+        def step(optimizer: torch.optim.Optimizer) -> None:
+            correct_gradients()
+            optimizer.step()
+
+        descend(self, model, loss, step)
 
     def measure(self, examples: Examples) -> GroupCounts:
         """The model's results as it now is, as far as the site's privacy lets them out."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fairfl_flower.clients.release import PrivateRelease
-from fairfl_flower.clients.training import fresh_optimizer
+from fairfl_flower.clients.training import fresh_optimizer, take_step
 from fairfl_flower.datasets.examples import Batch, Examples
 from fairfl_flower.datasets.inputs import scaled
 from fairfl_flower.datasets.schema import Schema
@@ -18,6 +18,7 @@ from fairfl_flower.privacy.gradients import trainable
 from fairfl_flower.privacy.noise import gaussian, poisson_sample
 from fairfl_flower.privacy.plan import TRAINING, steps_per_epoch
 from fairfl_flower.privacy.trial import trial_step
+from fairfl_flower.tasks import task_of
 
 if TYPE_CHECKING:
     from fairfl_flower.clients.local import Local
@@ -30,12 +31,13 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
     """
     experiment, model, examples = local.experiment, local.model, release.splits["train"]
     schema, bound = examples.schema, experiment.privacy.max_grad_norm
+    task = task_of(schema)
     expected_size = release.curator.planned(TRAINING).sampling_rate * len(local.train)
     clipped_sum = trial_step(
         with_own_weights(local, schema),
         experiment.model.name,
         schema.shape,
-        len(schema.classes),
+        task,
         expected_size,
     )
     # A fault of the method's shows here, where it depends on no record.
@@ -43,14 +45,16 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
     steps = experiment.training.local_epochs * steps_per_epoch(experiment, len(local.train))
     terms = release.curator.spend(TRAINING, steps)
     # Rounded as the weights are, so that none is rounded past it.
-    largest = float(torch.tensor(local.largest_weight(), dtype=torch.float32).nan_to_num(0).clamp(min=0))
-    parameters, optimizer = trainable(model), fresh_optimizer(local)
+    largest = float(
+        torch.tensor(local.weigher.largest_weight(), dtype=torch.float32).nan_to_num(0).clamp(min=0)
+    )
+    parameters, optimizer = trainable(model), fresh_optimizer(local, model)
     sensor = torch.Generator(local.device).manual_seed(secrets.randbits(63))
 
     def weighted_sum(chosen: np.ndarray) -> list[torch.Tensor]:
         batch, weights = local.weigh(batch_of(examples, chosen, sensor))
         weights = weights.to(local.device, torch.float32).nan_to_num(0).clamp(0, largest)
-        return clipped_sum(model, batch.inputs, batch.labels, weights, bound)
+        return clipped_sum(model, batch.inputs, batch.labels, weights, bound, task.losses)
 
     model.train()
     for _ in range(steps):
@@ -62,7 +66,7 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
                 total += part
         for parameter, total in zip(parameters, sums, strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(total.div_(expected_size))
-        local.step(optimizer)
+        take_step(local, optimizer)
 
 
 def with_own_weights(local: "Local", schema: Schema) -> torch.nn.Module:
@@ -82,6 +86,6 @@ def batch_of(examples: Examples, chosen: np.ndarray, sensor: torch.Generator) ->
 
 def _blank_batch(schema: Schema, device: torch.device) -> Batch:
     """An example of each group."""
-    groups = torch.arange(len(schema.groups), device=device)
-    labels = groups * len(schema.classes) // len(groups)
-    return Batch(torch.zeros(len(groups), *schema.shape, device=device), labels, groups)
+    labels, groups = task_of(schema).blank_examples(np.arange(len(schema.groups)), schema.shape)
+    inputs = torch.zeros(len(groups), *schema.shape, device=device)
+    return Batch(inputs, torch.from_numpy(labels).to(device), torch.from_numpy(groups).to(device))

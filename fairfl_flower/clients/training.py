@@ -1,10 +1,13 @@
 """The one local training loop."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
+from torch import nn
 
 from fairfl_flower.clients.sgd import SGD
+from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.randomness import keyed_seed
 
 if TYPE_CHECKING:
@@ -12,21 +15,37 @@ if TYPE_CHECKING:
 
 
 def train(local: "Local") -> None:
-    recipe, optimizer = local.experiment.training, fresh_optimizer(local)
-    local.model.train()
+    descend(local, local.model, local.loss, lambda optimizer: take_step(local, optimizer))
+
+
+def descend(
+    local: "Local",
+    model: nn.Module,
+    loss_of: Callable[[Batch], torch.Tensor],
+    step: Callable[[torch.optim.Optimizer], None],
+) -> None:
+    recipe, optimizer = local.experiment.training, fresh_optimizer(local, model)
+    model.train()
     for epoch in range(recipe.local_epochs):
         seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
         for batch in local.train.batches(recipe.batch_size, seed, local.device, shuffle=True):
             optimizer.zero_grad()
             with torch.autocast(local.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"):
-                loss = local.loss(batch)
+                loss = loss_of(batch)
             loss.backward()
-            local.step(optimizer)
+            step(optimizer)
 
 
-def fresh_optimizer(local: "Local") -> torch.optim.Optimizer:
+def take_step(local: "Local", optimizer: torch.optim.Optimizer) -> None:
+    """The parts correct the gradients first, so that a method's own `step` cannot skip them."""
+    for part in local.together[1:]:
+        part.correct_gradients()
+    local.step(optimizer)
+
+
+def fresh_optimizer(local: "Local", model: nn.Module) -> torch.optim.Optimizer:
     recipe = local.experiment.training
-    parameters = [parameter for parameter in local.model.parameters() if parameter.requires_grad]
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if recipe.optimizer == "adam":
         return torch.optim.AdamW(
             parameters, local.lr, (recipe.momentum, 0.999), weight_decay=recipe.weight_decay

@@ -16,6 +16,7 @@ from fairfl_flower.datasets.sensors import sense
 from fairfl_flower.datasets.splits import SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_seed
+from fairfl_flower.tasks import task_of
 
 
 class Batch(NamedTuple):
@@ -29,7 +30,7 @@ class Examples:
     data: SiteData
     schema: Schema
     rows: np.ndarray
-    # Indexes into the schema's classes and groups, one for each row.
+    # For each row, the task's targets and its place among the schema's groups.
     labels: np.ndarray
     groups: np.ndarray
     # For passes whose sensor noise must not change between rounds.
@@ -37,15 +38,22 @@ class Examples:
 
     @classmethod
     def of(cls, data: SiteData, split: str, schema: Schema) -> Self:
-        rows = data.rows[split]
-        labels = np.array(places(data.source.classes, schema.classes))[data.source.labels[rows]]
-        groups, unknown = labels, labels < 0
+        rows, task = data.rows[split], task_of(schema)
+        gained = UserError(f"The data of {data.name} has gained a class or a group since the run began.")
+        try:
+            labels = task.targets(
+                data.source.labels[rows], np.array(places(data.source.classes, schema.classes))
+            )
+        except LookupError:
+            raise gained from None
+        strata = np.zeros(len(rows), np.int64)
         for (own, codes), agreed in zip(data.layout.attributes, schema.attributes, strict=True):
             missing = len(agreed.levels) if agreed.missing else -1
             levels = np.array([*places(own.levels, agreed.levels), missing])[codes[rows]]
-            groups, unknown = groups * len(agreed.titles) + levels, unknown | (levels < 0)
-        if unknown.any():
-            raise UserError(f"The data of {data.name} has gained a class or a group since the run began.")
+            if (levels < 0).any():
+                raise gained
+            strata = strata * len(agreed.titles) + levels
+        groups = task.groups_of(labels, strata)
         return cls(data, schema, rows, labels, groups, fixed_seed=keyed_seed(data.seed, data.name, split))
 
     def __len__(self) -> int:
@@ -53,7 +61,7 @@ class Examples:
 
     @property
     def group_sizes(self) -> np.ndarray:
-        return np.bincount(self.groups, minlength=len(self.schema.groups))
+        return task_of(self.schema).group_sizes(self.groups)
 
     def batches(
         self, size: int, seed: int, device: torch.device | str = "cpu", *, shuffle: bool = False

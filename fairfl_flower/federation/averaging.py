@@ -1,10 +1,17 @@
-"""Weighted means of models."""
+"""Sums over the sites' arrays, always in the sites' order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from fairfl_flower.trees import Weights
+from fairfl_flower.trees import Tree, Weights
+
+
+def weighted_sum(start: Weights, by_site: Mapping[str, Weights], weights: Mapping[str, float]) -> Tree:
+    total = dict(start)
+    for site, arrays in by_site.items():
+        total = {name: np.asarray(each + weights[site] * arrays[name]) for name, each in total.items()}
+    return total
 
 
 def weighted_mean(models: Sequence[Weights], weights: Iterable[float]) -> Weights:

@@ -6,6 +6,8 @@ import numpy as np
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.tasks import task_of
+from fairfl_flower.tasks.task import Task
 from fairfl_flower.trees import Weights
 
 
@@ -15,8 +17,14 @@ class Federation:
     schema: Schema
     # Site -> its training examples, in the sites' order.
     sizes: dict[str, int]
-    # The trainable arrays. The rest of a model are buffers and frozen layers.
+    # The trainable arrays that the sites share. The rest of a model are buffers, frozen layers and these:
     parameters: tuple[str, ...]
+    # The arrays that stay at the sites. The server holds only their starting values.
+    personal: tuple[str, ...] = ()
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.schema)
 
     @property
     def sites(self) -> list[str]:
@@ -28,6 +36,9 @@ class Federation:
 
     def parameters_of(self, model: Weights) -> Weights:
         return {name: model[name] for name in self.parameters}
+
+    def personal_of(self, model: Weights) -> dict[str, np.ndarray]:
+        return {name: model[name] for name in self.personal}
 
     def vector(self, model: Weights) -> np.ndarray:
         """The trainable parameters end to end, in float64."""

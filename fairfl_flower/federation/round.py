@@ -38,6 +38,8 @@ class Round:
     selected: list[str] = field(default_factory=list)
     validation: dict[str, GroupCounts] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    # By site, unless the updates were averaged by size.
+    averaging_weights: dict[str, float] = field(default_factory=dict)
     test: dict[str, GroupCounts] = field(default_factory=dict)
     scores: dict[str, ScoreCounts] = field(default_factory=dict)
     offsets: dict[str, list[float]] = field(default_factory=dict)

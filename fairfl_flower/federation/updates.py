@@ -1,13 +1,11 @@
 """What a site sends back after training, checked before any method sees it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.protocol.payloads import LARGEST
 from fairfl_flower.trees import Tree, Weights
 
 
@@ -24,6 +22,8 @@ class Update:
     extra: Tree
     # How long the simulated device took.
     seconds: float
+    # The `extra` of each part of `strategy.with`.
+    parts: dict[str, Tree] = field(default_factory=dict)
 
     @property
     def training_counts(self) -> GroupCounts:
@@ -38,15 +38,6 @@ class Update:
         """The received model's mean loss on the site's training split; NaN if every group is withheld."""
         loss = self.training_counts.mean_loss
         return np.nan if loss is None else loss
-
-    @classmethod
-    def from_tree(cls, tree: Tree, site: str, examples: int, validation: GroupCounts) -> Self:
-        training = (
-            None if tree["training"] is None else GroupCounts.from_tree(tree["training"], len(validation.n))
-        )
-        if not 0 <= (seconds := float(tree["seconds"])) <= LARGEST:
-            raise ValueError("its training time is impossible")
-        return cls(site, examples, tree["model"], validation, training, tree["extra"], seconds)
 
 
 def losses_of(updates: list[Update]) -> np.ndarray:

@@ -15,6 +15,7 @@ from fairfl_flower.errors import UserError
 from fairfl_flower.inference.reading import as_at_site, with_settings
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
 from fairfl_flower.spreadsheet import write_csv
+from fairfl_flower.tasks import task_of
 
 # The module whose `read_new` takes unlabelled input: by data set, or else by its kind.
 _READERS = {
@@ -52,21 +53,15 @@ def predict(
     schema = trained.schema
     reader = "own" if ":" in dataset.name else _READERS.get(dataset.name, _READERS[schema.kind])
     ids, raw = resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
-    columns = ["id", "prediction", *(f"p_{name}" for name in schema.classes)]
-    probabilities = _probabilities(trained, raw)
+    predictions = task_of(schema).predictions(_probabilities(trained, raw))
     if schema.kind == "table":
         from fairfl_flower.datasets.encoding import unfamiliar_values
 
         for text in unfamiliar_values(schema.features, raw):
             logging.getLogger(__name__).warning("Warning: %s", text)
-    rows = [
-        dict(zip(columns, [name, schema.classes[best], *each], strict=True))
-        for name, best, each in zip(
-            ids, probabilities.argmax(dim=1).tolist(), probabilities.tolist(), strict=True
-        )
-    ]
+    rows = [{"id": name, **each} for name, each in zip(ids, predictions, strict=True)]
     if out is not None:
-        write_csv(Path(out), columns, rows)
+        write_csv(Path(out), list(rows[0]), rows)
     return rows
 
 
@@ -79,6 +74,6 @@ def _probabilities(trained: TrainedModel, raw: Any) -> torch.Tensor:
         batches = (
             model_inputs(trained.schema, raw[start : start + size]) for start in range(0, len(raw), size)
         )
-    model = trained.model.to(device)
+    model, task = trained.model.to(device), task_of(trained.schema)
     with torch.no_grad():
-        return torch.cat([model(batch.to(device)).cpu().double().softmax(dim=1) for batch in batches])
+        return torch.cat([task.probabilities(model(batch.to(device)).cpu().double()) for batch in batches])

@@ -11,12 +11,16 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import nn
 from torch.linalg import vector_norm
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.privacy.apart import alone, passes
+from fairfl_flower.tasks.classification import Classification
 
-# Takes the model, inputs, labels, each example's weight and the clipping norm. Gives float64.
-ClippedSum = Callable[[nn.Module, torch.Tensor, torch.Tensor, torch.Tensor, float], list[torch.Tensor]]
+# A task's: from outputs and targets to each example's loss.
+Losses = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+# Takes the model, inputs, targets, each example's weight, the clipping norm and the losses. Gives float64.
+ClippedSum = Callable[
+    [nn.Module, torch.Tensor, torch.Tensor, torch.Tensor, float, Losses], list[torch.Tensor]
+]
 BLOCK = 1 << 17
 
 
@@ -25,13 +29,18 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
 
 
 def one_by_one(
-    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, bound: float
+    model: nn.Module,
+    inputs: torch.Tensor,
+    labels: torch.Tensor,
+    weights: torch.Tensor,
+    bound: float,
+    losses: Losses = Classification.losses,
 ) -> list[torch.Tensor]:
     """Slow, but right for any model."""
     parameters = trainable(model)
     sums = [torch.zeros_like(parameter, dtype=torch.float64) for parameter in parameters]
     for k in range(len(labels)):
-        loss = cross_entropy(alone(model, inputs[k])[None], labels[k : k + 1])
+        loss = losses(alone(model, inputs[k])[None], labels[k : k + 1]).sum()
         gradients = [
             each.to_dense() for each in torch.autograd.grad(loss, parameters, materialize_grads=True)
         ]
@@ -55,10 +64,11 @@ class ByLayer:
         labels: torch.Tensor,
         weights: torch.Tensor,
         bound: float,
+        losses: Losses = Classification.losses,
     ) -> list[torch.Tensor]:
         sums = {each: each.new_zeros(each.shape, dtype=torch.float64) for each in trainable(model)}
         for rows, own in passes(len(labels), self.slots):
-            parts = [part.first(own) for part in example_gradients(model, inputs[rows], labels[rows])]
+            parts = [part.first(own) for part in example_gradients(model, inputs[rows], labels[rows], losses)]
             norms = vector_norm(torch.stack([part.norms() for part in parts]), dim=0)
             if not norms.isfinite().all():
                 parts = [part.finite() for part in parts]
@@ -100,12 +110,14 @@ class ExampleGradients(NamedTuple):
         return matrix.split(max(BLOCK // len(self.right), 1), dim=1)
 
 
-def example_gradients(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> list[ExampleGradients]:
+def example_gradients(
+    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, losses: Losses
+) -> list[ExampleGradients]:
     """By Opacus's rule for each layer. Its own wrappers let examples meet, and take norms in float32."""
     from fairfl_flower.privacy.opacus_rules import RULES
 
     parts, ones = [], torch.ones(len(labels), 1, device=inputs.device)
-    for layer, taken, backprop in _layer_passes(model, inputs, labels):
+    for layer, taken, backprop in _layer_passes(model, inputs, labels, losses):
         if type(layer) is nn.Linear and taken.ndim == 2:
             found = [(layer.weight, backprop, taken), (layer.bias, ones, backprop)]
         else:
@@ -122,7 +134,7 @@ def example_gradients(model: nn.Module, inputs: torch.Tensor, labels: torch.Tens
 
 
 def _layer_passes(
-    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor
+    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, losses: Losses
 ) -> list[tuple[Any, torch.Tensor, torch.Tensor]]:
     """Each trainable layer, what it took in, and the gradient of each example's loss at its output."""
     layers = [layer for layer in model.modules() if any(p.requires_grad for p in layer.parameters(False))]
@@ -147,7 +159,7 @@ def _layer_passes(
 
     zeros = torch.zeros(len(labels), device=inputs.device, requires_grad=True)
     logits, taken, probes = torch.vmap(forward, randomness="different")(inputs, zeros)
-    backprops = torch.autograd.grad(cross_entropy(logits, labels, reduction="sum"), probes)
+    backprops = torch.autograd.grad(losses(logits, labels).sum(), probes)
     calls = zip(called, taken, backprops, strict=True)
     return [(layer, given.squeeze(1), backprop.squeeze(1)) for layer, given, backprop in calls]
 

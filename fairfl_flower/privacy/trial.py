@@ -7,12 +7,21 @@ import copy
 import math
 import warnings
 
+import numpy as np
 import torch
 from torch import nn
 
 from fairfl_flower.privacy.apart import outputs
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.privacy.gradients import ByLayer, ClippedSum, example_gradients, one_by_one, trainable
+from fairfl_flower.privacy.gradients import (
+    ByLayer,
+    ClippedSum,
+    Losses,
+    example_gradients,
+    one_by_one,
+    trainable,
+)
+from fairfl_flower.tasks.task import Task
 
 EXAMPLES, TOLERANCE = 3, 2e-3
 # Of one pass.
@@ -22,13 +31,14 @@ VECTOR = 16
 
 
 def trial_step(
-    model: nn.Module, name: str, shape: tuple[int, ...], classes: int, batch_size: float = EXAMPLES
+    model: nn.Module, name: str, shape: tuple[int, ...], task: Task, batch_size: float = EXAMPLES
 ) -> ClippedSum:
     """The fast way to clip if it gives what the plain way gives, and otherwise the plain way."""
     model, inputs = _trial_case(model, shape)
-    labels = torch.arange(EXAMPLES, device=inputs.device) % classes
+    targets = task.blank_targets(np.arange(EXAMPLES) % len(task.outcomes), shape)
+    labels, losses = torch.from_numpy(targets).to(inputs.device), task.losses
     # So small a bound that every example is clipped, and a wrong norm shows.
-    step = (model, inputs, labels, torch.ones(EXAMPLES, device=inputs.device), 1e-4)
+    step = (model, inputs, labels, torch.ones(EXAMPLES, device=inputs.device), 1e-4, losses)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         before = copy.deepcopy(model.state_dict())
@@ -54,9 +64,11 @@ def trial_step(
             )
         try:
             with warnings.catch_warnings(action="ignore"):
-                fast = ByLayer(_slots(model.train(), inputs, labels, batch_size))
+                fast = ByLayer(_slots(model.train(), inputs, labels, losses, batch_size))
                 suits = _alike(fast(_without_dropout(model), *step[1:]), plain)
-                return fast if suits and _slots_agree(model, inputs, labels, fast.slots) else one_by_one
+                return (
+                    fast if suits and _slots_agree(model, inputs, labels, losses, fast.slots) else one_by_one
+                )
         except Exception:
             # A layer without a rule, one that is called in another way, or code that `vmap` cannot follow.
             return one_by_one
@@ -83,10 +95,13 @@ def _trial_case(model: nn.Module, shape: tuple[int, ...]) -> tuple[nn.Module, to
     return model, torch.randn(EXAMPLES, *shape, generator=generator).to(device)
 
 
-def _slots(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, batch_size: float) -> int:
+def _slots(
+    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, losses: Losses, batch_size: float
+) -> int:
     """Enough to take nearly every Poisson sample in as few passes as memory allows."""
     kept = sum(
-        part.left.nbytes + part.right.nbytes for part in example_gradients(model, inputs[:1], labels[:1])
+        part.left.nbytes + part.right.nbytes
+        for part in example_gradients(model, inputs[:1], labels[:1], losses)
     )
     most, usual = min(max(MAX_GRADIENT_BYTES // kept, 1), MAX_SLOTS), batch_size + 2 * math.sqrt(batch_size)
     if most < VECTOR:
@@ -94,12 +109,14 @@ def _slots(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, batch_s
     return VECTOR * math.ceil(usual / math.ceil(usual / most) / VECTOR)
 
 
-def _slots_agree(model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, slots: int) -> bool:
+def _slots_agree(
+    model: nn.Module, inputs: torch.Tensor, labels: torch.Tensor, losses: Losses, slots: int
+) -> bool:
     """Whether an example's gradient is the same, to the last bit, in every slot of a pass."""
     return all(
         (values == values[0]).all()
         for rows in torch.arange(len(labels))[:, None].expand(-1, slots)
-        for part in example_gradients(model, inputs[rows], labels[rows])
+        for part in example_gradients(model, inputs[rows], labels[rows], losses)
         for values in (part.left, part.right)
     )
 

@@ -30,6 +30,7 @@ from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
 from fairfl_flower.runtime.scaling import scaled_for_model
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import method_and_settings
+from fairfl_flower.tasks import task_of
 from fairfl_flower.trees import Tree, Weights
 
 # Fewer optimiser steps than this seldom move a new network off the commonest class.
@@ -54,7 +55,7 @@ def assemble(
         require_whole_patches(model, experiment.model.name, schema.shape)
     if experiment.privacy.epsilon is not None:
         require_privacy_cover(experiment)
-        trial_step(model, experiment.model.name, schema.shape, len(schema.classes))
+        trial_step(model, experiment.model.name, schema.shape, task_of(schema))
     sizes = {site: description.examples for site, description in descriptions.items()}
     method, settings = method_and_settings(experiment.strategy)
     return method(settings, Federation(experiment, schema, sizes, trainable_names(model))), get_weights(model)
@@ -170,7 +171,7 @@ def try_model(experiment: Experiment, schema: Schema, inputs: torch.Tensor) -> N
             f"model.name: '{name}' fails on a batch of shape {tuple(inputs.shape)} "
             f"({type(error).__name__}: {error})."
         ) from error
-    if shape != (expected := (len(inputs), len(schema.classes))):
+    if shape != (expected := (len(inputs), *task_of(schema).output_shape(schema.shape))):
         raise UserError(
             f"model.name: '{name}' gives shape {shape}, but one logit for each class is {expected}."
         )

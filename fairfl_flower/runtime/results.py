@@ -18,11 +18,9 @@ from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.fairness import (
     METRICS,
     AgainstGuessing,
-    against_guessing,
     balanced_accuracy,
     reported_only,
     site_metrics,
-    site_summary,
 )
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.privacy.receipt import PUBLIC, Receipt
@@ -93,7 +91,7 @@ def site_model_file(site: str) -> str:
 
 def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:
     experiment, federation = folder.experiment, standing.strategy.federation
-    groups, classes = federation.schema.groups, len(federation.schema.classes)
+    groups, classes, task = federation.schema.groups, len(federation.schema.classes), federation.task
     test, scores = standing.strategy.round.test, standing.strategy.round.scores
     untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
     held = {site: np.zeros(len(groups), bool) for site in federation.sites}
@@ -104,10 +102,10 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     overall = None
     if test and not standing.shared_test_set:
         pooled_scores = reduce(add, scores.values()) if scores else None
-        overall = site_summary(reduce(add, test.values()), pooled_scores, groups, classes)
+        overall = task.summary(reduce(add, test.values()), pooled_scores)
     notes = conversion_notes(experiment.model, federation.schema.shape, classes)
     copies = len(test) if standing.shared_test_set else 1
-    judged = against_guessing(reduce(add, test.values(), untested), classes, copies)
+    judged = task.against_guessing(reduce(add, test.values(), untested), copies)
     return {
         "format_version": RUN_VERSION,
         "status": "failed" if error else "completed",
@@ -123,7 +121,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
             site: {
                 "training_examples": size,
                 "groups_held": list(compress(groups, held[site])),
-                **site_summary(test.get(site, untested), scores.get(site), groups, classes),
+                **task.summary(test.get(site, untested), scores.get(site)),
                 "logit_offsets": standing.strategy.round.offsets.get(site) or None,
             }
             for site, size in federation.sizes.items()
@@ -193,7 +191,7 @@ def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
                 row |= {"n": counts.n.sum(), "loss": counts.mean_loss, **site_metrics(counts)}
                 row |= {f"reported_{key}": rate for key, rate in (reported_only(counts) or {}).items()}
                 row["balanced_accuracy"] = balanced_accuracy(
-                    counts, len(standing.strategy.federation.schema.classes)
+                    counts, len(standing.strategy.federation.task.outcomes)
                 )
             yield row | {"simulated_seconds": seconds.get(site)}
         seconds = journal["seconds"]

@@ -14,13 +14,12 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies.simplex import ascend
-from fairfl_flower.trees import Tree, Weights
+from fairfl_flower.trees import Tree
 
 
 class AFLSite(Local):
@@ -38,11 +37,8 @@ class AFL(Method):
         self.mixture = dict.fromkeys(self.federation.sites, 1 / len(self.federation.sites))
         self.latest_loss: dict[str, float] = {}
 
-    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
-        weights = [self.mixture[update.site] for update in updates]
-        if not any(weights):
-            return super().aggregate(round, updates)
-        return weighted_mean([update.model for update in updates], weights)
+    def averaging_weight(self, round: Round, site: str) -> float:
+        return self.mixture[site]
 
     def observe(self, round: Round, updates: list[Update]) -> None:
         losses = {update.site: update.loss for update in updates if not np.isnan(update.loss)}

@@ -19,6 +19,7 @@ from fairfl_flower.federation.updates import Update
 from fairfl_flower.models import get_weights, set_weights
 from fairfl_flower.models.trees import BoostedTrees, trees_of, with_trees
 from fairfl_flower.strategies.mwr import MWR, MWRSite
+from fairfl_flower.tasks.classification import Classification
 from fairfl_flower.trees import Tree, Weights, non_finite
 
 
@@ -60,6 +61,8 @@ class Bagging(MWR):
 
     def setup(self) -> None:
         experiment = self.federation.experiment
+        if not isinstance(self.federation.task, Classification):
+            raise UserError("strategy.name: boosted trees need one class for each example.")
         if experiment.training.output == "mean":
             raise UserError("training.output: trees cannot be averaged over rounds. Use last.")
         if any(adversary.kind != "label-flip" for adversary in experiment.clients.adversaries.values()):

@@ -39,20 +39,20 @@ class BoundedGroupLoss(Method):
     local = GroupWeightedSite
 
     def setup(self) -> None:
-        settings, schema = self.settings, self.federation.schema
+        settings, task = self.settings, self.federation.task
         if settings.zeta is None:
             raise UserError(
                 "strategy.zeta is missing. Set it to the highest mean training loss (cross-entropy) that a "
                 "group may have, such as 0.5."
             )
-        require_known("class_zeta", settings.class_zeta, "class", schema.classes)
-        by_group = settings.conditional or len(schema.strata) == 1
+        require_known("class_zeta", settings.class_zeta, "class", task.outcomes)
+        by_group = settings.conditional or len(task.strata) == 1
         if settings.class_zeta and not by_group:
             raise UserError("strategy.class_zeta needs conditional: true, as a stratum spans the classes.")
-        self.names = list(schema.groups if by_group else schema.strata)
-        self.bound_of_group = np.arange(len(schema.groups)) % len(self.names)
-        by_class = [settings.class_zeta.get(name, settings.zeta) for name in schema.classes]
-        self.zeta = np.repeat(by_class, len(schema.strata))[: len(self.names)]
+        self.names = list(task.groups if by_group else task.strata)
+        self.bound_of_group = np.arange(task.group_count) if by_group else task.stratum_of_group
+        by_class = np.array([settings.class_zeta.get(name, settings.zeta) for name in task.outcomes])
+        self.zeta = by_class[task.outcome_of_group][: len(self.names)]
         self.theta = np.zeros(len(self.names))
         self.latest_loss = np.full(len(self.names), np.nan)
 

@@ -17,14 +17,12 @@ from pydantic import NonNegativeFloat
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.requirements import require_known
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies.group_weights import pooled_training
-from fairfl_flower.trees import Weights
 
 
 class FairFedSite(Local):
@@ -41,19 +39,19 @@ class FairFed(Method):
     local = FairFedSite
 
     def setup(self) -> None:
-        schema, sizes, positive = self.federation.schema, self.federation.sizes, self.settings.positive_class
-        self.compared = np.ones(len(schema.groups), bool)
+        task, sizes, positive = self.federation.task, self.federation.sizes, self.settings.positive_class
+        self.compared = np.ones(task.group_count, bool)
         if positive is not None:
-            require_known("positive_class", [positive], "class", schema.classes)
-            if len(schema.strata) < 2:
+            require_known("positive_class", [positive], "class", task.outcomes)
+            if len(task.strata) < 2:
                 raise UserError(
                     "strategy.positive_class leaves one group to compare. Set dataset.groups too."
                 )
-            self.compared = np.repeat(np.array(schema.classes) == positive, len(schema.strata))
+            self.compared = task.outcome_of_group == task.outcomes.index(positive)
         total = sum(sizes.values())
         self.weights = {site: size / total for site, size in sizes.items()}
 
-    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
+    def averaging_weights(self, round: Round, updates: list[Update]) -> np.ndarray:
         pooled = pooled_training(updates)
         seen = [update for update in updates if update.training_counts.held.any()]
         distances = np.array([self.distance(update.training_counts, pooled) for update in seen])
@@ -64,7 +62,7 @@ class FairFed(Method):
             weights = np.array([update.examples for update in updates])
         shares = weights / weights.sum()
         round.trace("averaging weight", {each.site: w for each, w in zip(updates, shares, strict=True)})
-        return weighted_mean([update.model for update in updates], shares)
+        return shares
 
     def distance(self, own: GroupCounts, pooled: GroupCounts) -> float:
         groups = self.compared & pooled.held

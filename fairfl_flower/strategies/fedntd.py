@@ -14,13 +14,15 @@ from typing import Any
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
-from torch.nn.functional import cross_entropy, kl_div
+from torch.nn.functional import kl_div
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
+from fairfl_flower.errors import UserError
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.tasks.classification import Classification
 
 
 class FedNTDSite(Local):
@@ -36,7 +38,8 @@ class FedNTDSite(Local):
         student = self.not_true(logits, batch.labels)
         teacher = self.not_true(self.teacher(batch.inputs), batch.labels)
         divergence = kl_div(student, teacher, reduction="batchmean", log_target=True)
-        return cross_entropy(logits, batch.labels) + self.settings.beta * self.settings.tau**2 * divergence
+        loss = self.task.losses(logits, batch.labels).mean()
+        return loss + self.settings.beta * self.settings.tau**2 * divergence
 
     def not_true(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Log-probabilities over the other classes."""
@@ -51,6 +54,10 @@ class FedNTD(Method):
         tau: PositiveFloat = 1
 
     local = FedNTDSite
+
+    def setup(self) -> None:
+        if not isinstance(self.federation.task, Classification):
+            raise UserError("strategy.name: fedntd needs one true class for each example.")
 
     def prepare(self, round: Round) -> None:
         if len(self.federation.schema.classes) == 2:

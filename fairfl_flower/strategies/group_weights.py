@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
@@ -11,6 +10,7 @@ from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES
 from fairfl_flower.protocol.payloads import GroupSizes, GroupWeights, Payload
+from fairfl_flower.reweighting import shares_of
 from fairfl_flower.trees import Tree
 
 
@@ -27,13 +27,8 @@ class GroupWeightedSite(Local):
     def group_sizes(self) -> Tree:
         return {"sizes": self.release.group_sizes(self.train)}
 
-    def loss(self, batch: Batch) -> torch.Tensor:
-        # Not cross_entropy's own `weight`, which divides by the weights' sum instead of the batch size.
-        losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
-        return (torch.tensor(self.instruction["weights"]).to(losses)[batch.groups] * losses).mean()
-
-    def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
-        return batch, torch.tensor(self.instruction["weights"]).to(batch.inputs)[batch.groups]
+    def example_weights(self, batch: Batch) -> torch.Tensor:
+        return self.task.example_weights(self.instruction["weights"], batch.groups)
 
     def largest_weight(self) -> float:
         return max(self.instruction["weights"])
@@ -46,7 +41,7 @@ class Sizes(Payload):
 def ask_group_shares(round: Round) -> np.ndarray:
     """Each group's share of all training examples."""
     sizes = np.sum([answer["sizes"] for answer in round.ask("group_sizes", expect=Sizes).values()], axis=0)
-    return sizes / max(sizes.sum(), 1)
+    return shares_of(sizes)
 
 
 def pooled_training(updates: list[Update]) -> GroupCounts:

@@ -19,6 +19,8 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from fairfl_flower.clients.local import Local
+from fairfl_flower.errors import UserError
+from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.requirements import require_known
 from fairfl_flower.federation.round import Round
@@ -30,7 +32,7 @@ from fairfl_flower.protocol.payloads import (
     Numbers,
     Payload,
 )
-from fairfl_flower.trees import Tree
+from fairfl_flower.trees import Tree, Weights
 
 # Models to be scored travel together up to this size, since every exchange has a fixed cost.
 BYTES_AT_ONCE = 64_000_000
@@ -67,6 +69,10 @@ class IncentiveSite(Local):
         return {"correct": [each.correct.sum() for each in results], "n": results[0].n.sum()}
 
 
+def mean_by_size(updates: list[Update]) -> Weights:
+    return weighted_mean([update.model for update in updates], [update.examples for update in updates])
+
+
 class Incentive(Method):
     class Settings(Method.Settings):
         # For each round. By default twice all sites' costs: one that only covers them rewards nothing.
@@ -80,6 +86,10 @@ class Incentive(Method):
 
     def setup(self) -> None:
         require_known("costs", self.settings.costs, "site", sites := self.federation.sites)
+        if self.federation.personal and self.settings.contribution == "marginal":
+            raise UserError(
+                "strategy.contribution: marginal scores whole models, and some layers are personal."
+            )
         self.costs = np.array([self.settings.costs.get(site, 1.0) for site in sites])
         self.regret, self.waiting, self.paid, self.spent, self.contributed = np.zeros((5, len(sites)))
 
@@ -106,7 +116,7 @@ class Incentive(Method):
         batches = []
         for first in range(0, len(coalitions), at_once):
             chosen = coalitions[first : first + at_once]
-            models = [self.aggregate(round, each) if each else round.model for each in chosen]
+            models = [mean_by_size(each) if each else round.model for each in chosen]
             batches.append(
                 round.ask("scores", {"models": models}, expect=Scores, lengths={"models": len(models)})
             )

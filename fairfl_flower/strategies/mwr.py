@@ -12,13 +12,11 @@ Selialia et al. 2024, "Mitigating Group Bias in Federated Learning for Heterogen
 docs/mwr.md says where this settles what the paper leaves open.
 """
 
-import math
 from typing import Annotated
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.likelihoods import TOLERANCE, group_likelihoods
 from fairfl_flower.clients.local import Local
@@ -30,10 +28,15 @@ from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
 from fairfl_flower.protocol.payloads import GroupWeights, Numbers, Payload
+from fairfl_flower.reweighting import (
+    SMALLEST_LIKELIHOOD,
+    MultiplicativeWeights,
+    add_l1_gradient,
+    mixture,
+    shares_of,
+)
 from fairfl_flower.strategies.floor import Breach, best_group_floor, breach_text, paper_threshold
 from fairfl_flower.trees import Tree
-
-SMALLEST_LIKELIHOOD = 0.001
 
 
 class MWRSite(Local):
@@ -45,26 +48,27 @@ class MWRSite(Local):
 
     def likelihoods(self) -> Tree:
         epsilon = self.experiment.privacy.likelihood_epsilon
-        if self.release.private or (self.release.min_count and epsilon is None):
+        counted = epsilon is None and (self.release.min_count or self.task.most_groups > 1)
+        if self.release.private or counted:
             # The regression's mean prediction is the groups' frequencies, so their counts can stand in.
-            return {"likelihoods": _shares(self.release.group_sizes(self.train))}
+            return {"likelihoods": shares_of(self.release.group_sizes(self.train))}
         return {"likelihoods": group_likelihoods(self.train, epsilon)}
 
     def start(self, validation: GroupCounts) -> None:
-        self.log_p = np.log(self.instruction["p"])
+        settings, self.breach = self.settings, None
         measured = self.measure(self.train) if self.release.private else None
-        self.shares = _shares(measured.n if measured else self.release.group_sizes(self.train))
-        self.log_lambda = self.memory.get("log_lambda", self.log_p)
-        self.latest_loss = self.memory.get("latest_loss", np.full(len(self.log_p), np.nan))
-        self.breach = None
         # The received model has had one round fewer than this one.
-        if self.round - 1 >= self.settings.warm_up * self.experiment.training.rounds:
-            self.breach = best_group_floor(
-                self.memory, validation, self.settings.eta, self.settings.max_best_drop
-            )
-        if self.breach:
-            self.log_lambda = self.log_lambda + self.settings.pull_back * (self.log_p - self.log_lambda)
-        self.normalise()
+        if self.round - 1 >= settings.warm_up * self.experiment.training.rounds:
+            self.breach = best_group_floor(self.memory, validation, settings.eta, settings.max_best_drop)
+        self.lambdas = MultiplicativeWeights(
+            self.instruction["p"],
+            measured.n if measured else self.release.group_sizes(self.train),
+            self.memory,
+            eta=settings.eta,
+            max_weight=settings.max_weight,
+            target="observed",
+            pull_back=settings.pull_back if self.breach else 0,
+        )
         if measured:
             # A batch's losses may not steer private training, so one noised measure serves all the steps.
             epochs = self.experiment.training.local_epochs
@@ -72,57 +76,28 @@ class MWRSite(Local):
 
     @property
     def weights(self) -> np.ndarray:
-        return np.exp(self.log_lambda - self.log_p)
+        return self.lambdas.weights
 
-    def loss(self, batch: Batch) -> torch.Tensor:
-        logits = self.model(batch.inputs)
-        losses = cross_entropy(logits, batch.labels, reduction="none")
-        weights = torch.from_numpy(self.weights).to(losses)[batch.groups]
-        seen = (
-            each.cpu().numpy() for each in (batch.groups, logits.argmax(1) == batch.labels, losses.detach())
-        )
-        self.update_lambda(GroupCounts.tally(*seen, group_count=len(self.log_p)))
-        return (weights * losses).mean()
+    def update_lambda(self, seen: GroupCounts, steps: int = 1) -> None:
+        self.lambdas.update(seen, steps)
 
-    def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
-        return batch, torch.from_numpy(self.weights).to(batch.inputs)[batch.groups]
+    def example_weights(self, batch: Batch) -> torch.Tensor:
+        return self.task.example_weights(self.weights, batch.groups)
 
     def largest_weight(self) -> float:
         return self.weights.max()
 
-    def step(self, optimizer: torch.optim.Optimizer) -> None:
-        # The gradient of l1 * |parameters|, added directly: through autograd it costs several times more.
-        for parameter in self.model.parameters():
-            if parameter.grad is not None:
-                parameter.grad.add_(parameter.detach().sign(), alpha=self.settings.l1)
-        optimizer.step()
+    def observe_batch(self, batch: Batch, outputs: torch.Tensor, losses: torch.Tensor) -> None:
+        self.update_lambda(self.task.tally(outputs, batch.labels, batch.groups, losses))
 
-    def update_lambda(self, seen: GroupCounts, steps: int = 1) -> None:
-        if not (np.isfinite(seen.loss).all() and seen.held.any()):
-            return  # Training has diverged, and the server will reject the model; or all is withheld.
-        # A group must not lose weight for being rare: absent from the batch, its latest loss stands in.
-        self.latest_loss = np.where(seen.held, seen.group_loss, self.latest_loss)
-        group_loss = np.where(np.isnan(self.latest_loss), seen.loss.sum() / seen.n.sum(), self.latest_loss)
-        self.log_lambda = self.log_lambda + steps * self.settings.eta * group_loss
-        self.normalise()
-
-    def normalise(self) -> None:
-        """Makes the site's mean example weight 1, then caps each weight."""
-        held = self.shares > 0
-        log_weights = self.log_lambda - self.log_p
-        if held.any():
-            log_weights -= np.logaddexp.reduce(log_weights[held] + np.log(self.shares[held]))
-        self.log_lambda = self.log_p + np.minimum(log_weights, math.log(self.settings.max_weight)) * held
+    def correct_gradients(self) -> None:
+        add_l1_gradient(self.model.parameters(), self.settings.l1)
 
     def finish(self) -> Tree:
-        self.memory |= {"log_lambda": self.log_lambda, "latest_loss": self.latest_loss}
+        self.memory |= self.lambdas.state
         # The weights average 1 over the true shares, so a few rounds' would undo the likelihoods' noise.
         noised = self.experiment.privacy.likelihood_epsilon is not None
-        return {"weights": None if noised else self.weights * (self.shares > 0), "breach": self.breach}
-
-
-def _shares(sizes: np.ndarray) -> np.ndarray:
-    return sizes / max(sizes.sum(), 1)
+        return {"weights": None if noised else self.weights * self.lambdas.held, "breach": self.breach}
 
 
 class MWR(Method):
@@ -146,8 +121,7 @@ class MWR(Method):
 
     def prepare(self, round: Round) -> None:
         answers = round.ask("likelihoods", expect=self.Likelihoods)
-        likelihoods = [answer["likelihoods"] for answer in answers.values()]
-        self.p = np.maximum(np.mean(likelihoods, axis=0), SMALLEST_LIKELIHOOD)
+        self.p = mixture([answer["likelihoods"] for answer in answers.values()])
 
     def instruct(self, round: Round, site: str) -> Tree:
         return {"p": self.p}

@@ -20,7 +20,6 @@ from pydantic import Field
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.datasets.sensors import describe
-from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
@@ -29,7 +28,7 @@ from fairfl_flower.protocol.payloads import Numbers, Payload
 from fairfl_flower.strategies import cells, matching
 from fairfl_flower.strategies.floor import best_group_floor, breach_text
 from fairfl_flower.strategies.mwr_plus_site import Imitations, MWRPlusSite, Profile
-from fairfl_flower.trees import Tree, Weights
+from fairfl_flower.trees import Tree
 
 # The floor's, as MWR's are by default.
 WARM_UP, PULL_BACK = 1 / 3, 0.25
@@ -64,7 +63,7 @@ class MWRPlus(Method):
         guessed = told + (told.sum(axis=0) + 1) / (told.sum(axis=0) + 1).sum()
         examples = np.array(list(self.federation.sizes.values()))
         self.held, self.sizes = told > 0, guessed * (examples / guessed.sum(axis=1))[:, None]
-        self.initial = self.weights = self.limited(cells.balanced(told, len(self.federation.schema.classes)))
+        self.initial = self.weights = self.limited(cells.balanced(told, len(self.federation.task.outcomes)))
         self.match(round, {site: each["signature"] for site, each in profiles.items()})
 
     def match(self, round: Round, by_site: dict[str, np.ndarray | None]) -> None:
@@ -109,9 +108,8 @@ class MWRPlus(Method):
         if tally is not None and (tally.shape[1] != views or (tally[1] > tally[0]).any()):
             raise ValueError("its tally of training mistakes is impossible")
 
-    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
-        carried = [update.examples * self.views(update.site)[2] for update in updates]
-        return weighted_mean([update.model for update in updates], carried)
+    def averaging_weight(self, round: Round, site: str) -> float:
+        return self.federation.sizes[site] * self.views(site)[2]
 
     def observe(self, round: Round, updates: list[Update]) -> None:
         # In the first round the errors are those of a random model.

@@ -6,7 +6,6 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 import torch
 from pydantic import Field, ValidationInfo, field_validator, model_validator
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.config.clients import Sensor
@@ -95,18 +94,21 @@ class MWRPlusSite(Local):
         # A row for each view.
         self.weights = torch.tensor(self.instruction["weights"], dtype=torch.float32, device=self.device)
         # The examples met in training, and the mistakes on them, by view and group.
-        self.tally = torch.zeros((2, *self.weights.shape), dtype=torch.int64, device=self.device)
+        self.tally = torch.zeros((2, *self.weights.shape), dtype=torch.float64, device=self.device)
 
-    def loss(self, batch: Batch) -> torch.Tensor:
-        inputs, views = self.view(batch.inputs)
-        logits, cells = self.model(inputs), (views, batch.groups)
-        self.tally[0].index_put_(cells, torch.ones_like(views), accumulate=True)
-        self.tally[1].index_put_(cells, (logits.argmax(dim=1) != batch.labels).long(), accumulate=True)
-        return (self.weights[cells] * cross_entropy(logits, batch.labels, reduction="none")).mean()
+    def alter_batch(self, batch: Batch) -> Batch:
+        inputs, self.views = self.view(batch.inputs)
+        return batch._replace(inputs=inputs)
 
-    def weigh(self, batch: Batch) -> tuple[Batch, torch.Tensor]:
-        inputs, views = self.view(batch.inputs)
-        return batch._replace(inputs=inputs), self.weights[views, batch.groups]
+    def example_weights(self, batch: Batch) -> torch.Tensor:
+        return self.task.example_weights(self.weights[self.views], batch.groups)
+
+    def observe_batch(self, batch: Batch, outputs: torch.Tensor, losses: torch.Tensor) -> None:
+        groups = batch.groups.view(len(losses), -1)
+        cells, met = (self.views[:, None], groups.clamp(min=0)), (groups >= 0).double()
+        missed = 1 - self.task.scores(outputs, batch.labels).double().view(groups.shape)
+        self.tally[0].index_put_(cells, met, accumulate=True)
+        self.tally[1].index_put_(cells, met * missed, accumulate=True)
 
     def largest_weight(self) -> float:
         return float(self.weights.max())

@@ -19,7 +19,6 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update, losses_of
@@ -41,15 +40,15 @@ class QFedAvg(Method):
 
     local = QFedAvgSite
 
-    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
-        q, vector = self.settings.q, self.federation.vector
-        losses = losses_of(updates) + SMALLEST_LOSS
+    def averaging_weights(self, round: Round, updates: list[Update]) -> np.ndarray:
         sizes = [update.examples if self.settings.weighting == "size" else 1 for update in updates]
-        weights = softmax(np.log(sizes) + q * np.log(losses))
-        received = vector(round.model)
+        return softmax(np.log(sizes) + self.settings.q * np.log(losses_of(updates) + SMALLEST_LOSS))
+
+    def step_server(self, round: Round, updates: list[Update], combined: Weights) -> Weights:
+        vector, weights = self.federation.vector, self.averaging_weights(round, updates)
+        received, losses = vector(round.model), losses_of(updates) + SMALLEST_LOSS
         moved = np.array([np.square(vector(update.model) - received).sum() for update in updates])
-        step = 1 / (1 + q * weights @ (moved / losses) / round.lr)
-        round.trace("averaging weight", {each.site: w for each, w in zip(updates, weights, strict=True)})
+        step = 1 / (1 + self.settings.q * weights @ (moved / losses) / round.lr)
+        round.trace("averaging weight", round.averaging_weights)
         round.trace("server step", step)
-        mean = weighted_mean([update.model for update in updates], weights)
-        return self.federation.with_vector(mean, received + step * (vector(mean) - received))
+        return self.federation.with_vector(combined, received + step * (vector(combined) - received))

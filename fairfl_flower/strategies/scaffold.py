@@ -7,7 +7,8 @@ Karimireddy et al. 2020, "SCAFFOLD: Stochastic Controlled Averaging for Federate
 3. The server steps toward the mean model by `server_lr`, and keeps c the mean of all the c_k.
 
 The paper weights sites equally (`weighting: uniform`) and has no momentum. We weight by size, and K counts
-each gradient as often as momentum applies it. Buffers have no variate and take the mean whole.
+each gradient as often as momentum applies it. Buffers have no variate and take the mean whole. Beside a
+method that weights sites, c takes those weights: by size, it would cancel them.
 """
 
 from typing import Literal
@@ -17,7 +18,8 @@ import torch
 from pydantic import PositiveFloat
 
 from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.averaging import weighted_mean
+from fairfl_flower.federation.averaging import weighted_sum
+from fairfl_flower.federation.hooks import ServerHooks
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.requirements import require_sgd
 from fairfl_flower.federation.round import Round
@@ -43,15 +45,14 @@ class ScaffoldSite(Local):
         self.corrections = [
             (parameter, torch.as_tensor(self.c[name] - self.c_k[name]).to(parameter))
             for name, parameter in self.model.named_parameters()
-            if parameter.requires_grad
+            if name in self.c
         ]
         self.velocity = self.steps = 0.0
 
-    def step(self, optimizer: torch.optim.Optimizer) -> None:
+    def correct_gradients(self) -> None:
         for parameter, correction in self.corrections:
             if parameter.grad is not None:
                 parameter.grad.add_(correction)
-        optimizer.step()
         self.velocity = self.experiment.training.momentum * self.velocity + 1
         self.steps += self.velocity
 
@@ -80,11 +81,24 @@ class Scaffold(Method):
     local = ScaffoldSite
 
     def setup(self) -> None:
-        require_sgd(self.federation, "it reads the mean gradient off the distance that a site has moved")
+        require_sgd(
+            self.federation, "it reads the mean gradient off the distance that a site has moved", "scaffold"
+        )
         sizes, by_size = self.federation.sizes, self.settings.weighting == "size"
         total = sum(sizes.values())
         self.shares = {site: size / total if by_size else 1 / len(sizes) for site, size in sizes.items()}
         self.heard = dict.fromkeys(sizes, 0)
+        # Each site's c_k, which the server needs only while the shares move.
+        self.variates: dict[str, Tree] = {}
+
+    @property
+    def weighs_sites(self) -> bool:
+        return self.settings.weighting == "uniform"
+
+    def why_not_with(self, other: ServerHooks) -> str | None:
+        if other.overrides("aggregate", "combine_models", "model_for"):
+            return "control variates steer every site toward the sites' weighted mean, which it does not take"
+        return None
 
     def prepare(self, round: Round) -> None:
         self.c = {name: np.zeros(round.model[name].shape) for name in self.federation.parameters}
@@ -93,13 +107,22 @@ class Scaffold(Method):
         c = {name: array.astype(round.model[name].dtype) for name, array in self.c.items()}
         return {"c": c, "heard": self.heard[site]}
 
-    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
-        mean = weighted_mean([each.model for each in updates], [self.shares[each.site] for each in updates])
-        received, target = self.federation.vector(round.model), self.federation.vector(mean)
-        return self.federation.with_vector(mean, received + self.settings.server_lr * (target - received))
+    def averaging_weight(self, round: Round, site: str) -> float:
+        return self.shares[site]
+
+    def step_server(self, round: Round, updates: list[Update], combined: Weights) -> Weights:
+        received, target = self.federation.vector(round.model), self.federation.vector(combined)
+        return self.federation.with_vector(combined, received + self.settings.server_lr * (target - received))
 
     def observe(self, round: Round, updates: list[Update]) -> None:
-        for update in updates:
-            self.heard[update.site] = round.number
-            for name, c in self.c.items():
-                self.c[name] = np.asarray(c + self.shares[update.site] * update.extra["change"][name])
+        self.heard |= {update.site: round.number for update in updates}
+        changes = {update.site: update.extra["change"] for update in updates}
+        if self.weighs_sites or not (weights := round.averaging_weights):
+            self.c = weighted_sum(self.c, changes, self.shares)
+            return
+        zero = {name: np.zeros_like(c) for name, c in self.c.items()}
+        for site, change in changes.items():
+            self.variates[site] = weighted_sum(self.variates.get(site, zero), {site: change}, {site: 1})
+        scale = sum(self.shares[site] for site in weights) / sum(weights.values())
+        self.shares |= {site: scale * weight for site, weight in weights.items()}
+        self.c = weighted_sum(zero, self.variates, self.shares)

@@ -12,20 +12,18 @@ The authors' code smooths the weights' sum across rounds. We normalise in each r
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.federation.averaging import weighted_mean
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update, losses_of
 from fairfl_flower.strategies.simplex import softmax
-from fairfl_flower.trees import Weights
 
 
 class TERMSite(Local):
@@ -42,7 +40,7 @@ class TERMSite(Local):
     def loss(self, batch: Batch) -> torch.Tensor:
         if self.settings.over == "sites" or not (t := self.settings.t):
             return super().loss(batch)
-        losses = cross_entropy(self.model(batch.inputs), batch.labels, reduction="none")
+        losses = self.task.losses(self.model(batch.inputs), batch.labels)
         return (torch.logsumexp(t * losses, dim=0) - math.log(len(losses))) / t
 
 
@@ -54,13 +52,15 @@ class TERM(Method):
     local = TERMSite
 
     @property
-    def needs_training_counts(self) -> bool:
+    def weighs_sites(self) -> bool:
         return self.settings.over == "sites"
 
-    def aggregate(self, round: Round, updates: list[Update]) -> Weights:
-        if self.settings.over == "examples":
-            return super().aggregate(round, updates)
+    needs_training_counts = weighs_sites
+
+    def averaging_weights(self, round: Round, updates: list[Update]) -> Sequence[float] | np.ndarray:
+        if not self.weighs_sites:
+            return super().averaging_weights(round, updates)
         sizes = np.array([math.log(each.examples) for each in updates])
         weights = softmax(sizes + self.settings.t * losses_of(updates))
         round.trace("averaging weight", {each.site: w for each, w in zip(updates, weights, strict=True)})
-        return weighted_mean([update.model for update in updates], weights)
+        return weights

@@ -22,6 +22,7 @@ from fairfl_flower.privacy import laplace
 from fairfl_flower.spreadsheet import read_csv
 from fairfl_flower.strategies.floor import best_group_floor, paper_threshold
 from fairfl_flower.strategies.mwr import MWR, MWRSite
+from tests.methods.bench import schema_of
 from tests.support import assert_same_weights
 
 
@@ -31,7 +32,7 @@ def counts(n, correct, loss=None):
 
 class Sized:
     def __init__(self, sizes):
-        self.group_sizes = np.array(sizes)
+        self.group_sizes, self.schema = np.array(sizes), schema_of(range(len(sizes)))
 
     def __len__(self):
         return int(self.group_sizes.sum())
@@ -170,7 +171,7 @@ def test_weights_stay_finite_capped_and_average_one(batches):
     assert np.isfinite(local.weights).all()
     assert local.weights.max() <= 20 + 1e-9
     if local.weights.max() < 20 - 1e-6:
-        assert local.weights @ local.shares == pytest.approx(1)
+        assert local.weights @ local.lambdas.shares == pytest.approx(1)
 
 
 def test_weights_carry_over_rounds_and_rise_for_rare_groups(quick_run):

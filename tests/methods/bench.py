@@ -1,6 +1,7 @@
 """A method's real classes on figures small enough to work out by hand."""
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies import find_method
+from fairfl_flower.tasks import task_of
 
 RECEIVED = [1, 2]
 TRAINED = [[0.8, 2.2], [1.1, 1.7], [0.6, 2.0]]
@@ -42,11 +44,22 @@ def experiment(name, training):
     return Experiment(strategy={"name": name}, training={"lr": 0.1, "momentum": 0} | (training or {}))
 
 
-def server(name, *, sizes=SIZES, classes="ab", strata=("",), training=None, parameters=("w",), **settings):
+def schema_of(classes, strata=("",)):
     groups = [f"{label}/{stratum}".rstrip("/") for label in classes for stratum in strata]
-    schema = Schema(classes=tuple(classes), groups=groups, strata=strata, shape=(1,), mean=(0,), std=(1,))
+    return Schema(
+        classes=tuple(map(str, classes)), groups=groups, strata=strata, shape=(1,), mean=(0,), std=(1,)
+    )
+
+
+def classification(classes):
+    return task_of(schema_of(range(classes)))
+
+
+def server(name, *, sizes=SIZES, classes="ab", strata=("",), training=None, parameters=("w",), **settings):
     method = find_method(name)
-    federation = Federation(experiment(name, training), schema, by_site(sizes), parameters)
+    federation = Federation(
+        experiment(name, training), schema_of(classes, strata), by_site(sizes), parameters
+    )
     return method(method.Settings(**settings), federation)
 
 
@@ -107,7 +120,7 @@ def site(name, received=RECEIVED, *, round=1, instruction=None, memory=None, tra
         memory=memory or {},
         model=Offset(received),
         device=torch.device("cpu"),
-        train=None,
+        train=SimpleNamespace(schema=schema_of(range(len(received)))),
         validation=None,
     )
     local.start(None)

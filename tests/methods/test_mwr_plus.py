@@ -20,6 +20,7 @@ from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies import cells, matching
 from fairfl_flower.strategies.mwr_plus import MWRPlus
 from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
+from tests.methods.bench import classification, schema_of
 from tests.methods.runs import strategy
 from tests.support import ROOT, assert_same_weights
 from tests.tables.made import clinic, saved
@@ -77,7 +78,8 @@ def server(**settings):
     federation = SimpleNamespace(
         sites=["a", "b"],
         sizes={"a": 200, "b": 200},
-        schema=SimpleNamespace(groups="01", classes="01"),
+        schema=schema_of("01"),
+        task=classification(2),
         experiment=Experiment(),
     )
     profiles = {
@@ -101,7 +103,7 @@ def test_a_site_trains_for_the_cells_that_it_imitates(most, shares, carried):
     updates = [
         SimpleNamespace(site=s, examples=200, model={"w": np.array([x])}) for s, x in [("a", 1.0), ("b", 0.0)]
     ]
-    assert method.aggregate(None, updates)["w"] == pytest.approx(carried / (carried + 1.5))
+    assert method.aggregate(SimpleNamespace(), updates)["w"] == pytest.approx(carried / (carried + 1.5))
 
 
 def test_mistakes_on_imitations_count_for_the_imitated_site():

@@ -15,6 +15,7 @@ from fairfl_flower.privacy.apart import outputs, without_failures
 from fairfl_flower.privacy.gradients import ByLayer, one_by_one
 from fairfl_flower.privacy.opacus_rules import RULES
 from fairfl_flower.privacy.trial import evaluation_slots, trial_step
+from tests.methods.bench import classification
 
 FEATURES, CLASSES, COUNT = 16, 3, 4
 # What float64's rounding may add to a bound.
@@ -86,7 +87,7 @@ def test_every_kind_of_layer_with_a_fast_path_has_a_case():
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_case_takes_the_fast_path(case):
-    assert isinstance(trial_step(network(case), case, (FEATURES,), CLASSES), ByLayer)
+    assert isinstance(trial_step(network(case), case, (FEATURES,), classification(CLASSES)), ByLayer)
 
 
 def powers(low, high):
@@ -178,7 +179,10 @@ def rounding_magnifier():
 def test_weights_that_magnify_rounding_do_not_tell_how_many_records_there_are():
     model, inputs = rounding_magnifier()
     benign = nn.Sequential(nn.Linear(64, 32, bias=False), nn.Linear(32, 2, bias=False))
-    clipped_sum, slots = trial_step(benign, "mine", (64,), 2, 8), evaluation_slots(benign, (64,))
+    clipped_sum, slots = (
+        trial_step(benign, "mine", (64,), classification(2), 8),
+        evaluation_slots(benign, (64,)),
+    )
     first = outputs(model, inputs[:1], slots)
     assert first.abs().max() > 1
     for count in range(2, len(inputs)):
@@ -201,7 +205,7 @@ def test_a_model_takes_the_fast_path_only_if_every_slot_rounds_alike(monkeypatch
         setup_context = staticmethod(lambda *_: None)
 
     monkeypatch.setattr(nn.functional, "linear", lambda x, *more: linear(Uneven.apply(x), *more))
-    assert (trial_step(model, "mine", (FEATURES,), CLASSES) is one_by_one) == bool(error)
+    assert (trial_step(model, "mine", (FEATURES,), classification(CLASSES)) is one_by_one) == bool(error)
     assert (evaluation_slots(model, (FEATURES,)) == 1) == bool(error)
 
 
@@ -234,7 +238,7 @@ MISDEEDS = {
 def test_what_a_trial_cannot_see_does_not_loosen_the_bound(misdeed, way):
     torch.manual_seed(0)
     model = Gated(MISDEEDS[misdeed])
-    fast = trial_step(model, "mine", (FEATURES,), CLASSES)
+    fast = trial_step(model, "mine", (FEATURES,), classification(CLASSES))
     assert isinstance(fast, ByLayer)
     clipped_sum = one_by_one if way == "one by one" else fast
     model.gate += 1

@@ -18,6 +18,7 @@ from fairfl_flower.models import BUILT_IN, build_model
 from fairfl_flower.models.normalisation import batch_norms
 from fairfl_flower.privacy.gradients import ByLayer, one_by_one
 from fairfl_flower.privacy.trial import trial_step
+from tests.methods.bench import classification
 from tests.methods.plugins import batch_norm
 from tests.support import ROOT
 
@@ -44,7 +45,7 @@ def test_every_shipped_network_takes_the_fast_way(name):
     shape = (2, 32) if name.endswith("1d") else IMAGE
     model = private_model(name, shape)
     assert not batch_norms(model)
-    assert isinstance(trial_step(model, name, shape, 3), ByLayer)
+    assert isinstance(trial_step(model, name, shape, classification(3)), ByLayer)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -106,7 +107,8 @@ SLOW = {
 @pytest.mark.parametrize("case", SLOW)
 def test_a_model_that_the_fast_way_would_clip_wrongly_takes_the_plain_way(case):
     assert (
-        trial_step(SLOW[case](), "mine", (1, 8, 8) if case.startswith("shared") else IMAGE, 3) is one_by_one
+        trial_step(SLOW[case](), "mine", (1, 8, 8) if case.startswith("shared") else IMAGE, classification(3))
+        is one_by_one
     )
 
 
@@ -126,7 +128,7 @@ def test_a_model_that_the_fast_way_would_clip_wrongly_takes_the_plain_way(case):
 )
 def test_a_model_that_cannot_be_private_gets_a_diagnosis(model, diagnosis):
     with pytest.raises(UserError, match=f"model.name: .*'mine'.*{diagnosis}"):
-        trial_step(model, "mine", IMAGE, 3)
+        trial_step(model, "mine", IMAGE, classification(3))
 
 
 def test_opacus_leaves_the_users_logging_alone():
@@ -150,7 +152,7 @@ def test_given_weights_keep_their_statistics_unless_group_norm_is_asked_for(tmp_
     safetensors.torch.save_file(state, weights := tmp_path / "weights.safetensors")
     frozen = private_model("resnet8", starting=True, weights=weights)
     torch.testing.assert_close(frozen.train()(inputs), original.eval()(inputs))
-    assert isinstance(trial_step(frozen, "resnet8", IMAGE, 3), ByLayer)
+    assert isinstance(trial_step(frozen, "resnet8", IMAGE, classification(3)), ByLayer)
     grouped = private_model("resnet8", starting=True, weights=weights, batch_norm="group")
     assert isinstance(grouped.bn1, nn.GroupNorm)
     assert (grouped.bn1.weight == 2).all()

@@ -97,7 +97,7 @@ def test_the_update_holds_the_noise_that_is_charged_for_the_largest_weight(quick
 
 def test_batches_are_poisson_samples_and_no_weight_passes_the_largest(quick_run, monkeypatch):
     seen = []
-    note = lambda model, inputs, labels, weights, bound: seen.append(weights) or [0] * 6  # noqa: E731
+    note = lambda model, inputs, labels, weights, *_: seen.append(weights) or [0] * 6  # noqa: E731
     monkeypatch.setattr(private_training, "trial_step", lambda *_: note)
     settings = strategy(f"{__name__}:Weighed", weight=9, largest=2)
     quick_run(ONE_STEP | settings | {"training.batch_size": 20, "training.local_epochs": 8})

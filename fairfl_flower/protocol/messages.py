@@ -1,0 +1,62 @@
+"""The requests of a round, and their replies. A method's own fields in them are payloads."""
+
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
+
+from fairfl_flower.protocol.payloads import LARGEST, first_problem
+from fairfl_flower.trees import Tree
+
+Arrays = dict[str, np.ndarray]
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True)
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        """Raises ValueError, naming the first field that does not fit."""
+        try:
+            return cls.model_validate(tree)
+        except ValidationError as error:
+            raise ValueError(first_problem(error)) from None
+
+
+class Request(Fields):
+    round: StrictInt = Field(ge=0)
+    model: Arrays | None
+
+
+class TrainRequest(Request):
+    model: Arrays
+    selected: StrictBool
+    instruction: Any = Field(default_factory=dict)
+    # By the name in `strategy.with`.
+    parts: dict[str, Any] = Field(default_factory=dict)
+
+
+class QueryRequest(Request):
+    topic: str
+    instruction: Any = Field(default_factory=dict)
+
+
+class UpdateFields(Fields):
+    # Without the personal arrays.
+    model: Arrays
+    training: Tree | None
+    extra: Any
+    parts: dict[str, Any] = Field(default_factory=dict)
+    seconds: float = Field(ge=0, le=LARGEST)
+
+
+class TrainReply(Fields):
+    validation: Tree
+    update: UpdateFields | None
+
+
+class TestReply(Fields):
+    validation: Tree
+    test: Tree
+    scores: Tree | None
+    offsets: list[float] | None = None

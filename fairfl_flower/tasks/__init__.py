@@ -1,0 +1,21 @@
+"""What is learned. A task is one file, and a line in `BUILT_IN`."""
+
+from functools import lru_cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fairfl_flower.tasks.task import Task
+
+CLASSIFICATION = "label"
+BUILT_IN = {CLASSIFICATION: "fairfl_flower.tasks.classification:Classification"}
+
+
+def task_of(schema: Any) -> "Task":
+    return find_task(CLASSIFICATION, tuple(schema.classes), tuple(schema.strata))
+
+
+@lru_cache(maxsize=8)
+def find_task(name: str, classes: tuple[str, ...], strata: tuple[str, ...]) -> "Task":
+    """A server gives a site this name, so it is never taken for an import."""
+    return resolve_name(BUILT_IN[name])(classes, strata)
