@@ -1,6 +1,6 @@
 """Federated learning that serves every group at every site.
 
-The names in `__all__` are the Python API. Everything else is private.
+The names in `__all__`, and in that of `flower`, are the Python API. Everything else is private.
 """
 
 from importlib import import_module
@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from fairfl_flower.federation.method import Method
     from fairfl_flower.inference.export import export
     from fairfl_flower.inference.prediction import predict
+    from fairfl_flower.notebook.results import Comparison, Run
     from fairfl_flower.privacy.plan import Planned
 
 __all__ = [
+    "Comparison",
     "Local",
     "Method",
     "Planned",
+    "Run",
     "RunFailed",
     "UserError",
     "check",
@@ -37,9 +40,11 @@ __all__ = [
 switch_off_telemetry()
 
 _MODULES = {
+    "Comparison": "notebook.results",
     "Local": "clients.local",
     "Method": "federation.method",
     "Planned": "privacy.plan",
+    "Run": "notebook.results",
     "compare": "comparison",
     "export": "inference.export",
     "predict": "inference.prediction",

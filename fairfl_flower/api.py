@@ -5,7 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from fairfl_flower.config import Experiment
 from fairfl_flower.errors import Halted, UserError, explain, suggestion
+from fairfl_flower.notebook.given import Given
+from fairfl_flower.notebook.results import Run
+from fairfl_flower.plugins import holding, known_only_here
 from fairfl_flower.report import write_report as write_report
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.runtime.progress import listening
@@ -17,26 +21,35 @@ ENGINES = ("local", "ray")
 
 def run(
     *files: str | Path,
+    data: Any = None,
+    model: str | Callable[..., Any] | None = None,
+    strategy: str | type | None = None,
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
     engine: Engine = "local",
     on_round: Callable[[int, int], None] | None = None,
-) -> dict[str, Any]:
+) -> Run:
     """Runs an experiment and returns its summary.json, with the run folder under `folder`.
 
-    `files` merge left to right, then `settings`, whose keys may be dotted. `on_round` gets the rounds
-    finished and planned. Raises UserError before anything is written, or RunFailed.
+    `files` merge left to right, then `settings`, whose keys may be dotted. `data` is a DataFrame, a torch
+    Dataset, arrays, a dict of those by site, or a loader. `model` builds a network from an example's shape
+    and the number of classes. `on_round` gets the rounds finished and planned.
+    Raises UserError before anything is written, or RunFailed.
     """
     _require_engine(engine)
     if out is not None:
         require_unused(Path(out))
-    experiment = load_experiment(files, settings)
+    given = Given.of(data, model, strategy, files)
+    with holding(given.objects):
+        experiment = load_experiment(files, given.settings(settings))
+        _require_reach(engine, experiment)
 
-    from fairfl_flower.runtime.preflight import preflight
+        from fairfl_flower.runtime.preflight import preflight
 
-    for warning in preflight(experiment).warnings:
-        logging.getLogger(__name__).warning("Warning: %s", warning)
-    return _execute(RunFolder.create(None if out is None else Path(out), experiment), engine, on_round)
+        for warning in preflight(experiment).warnings:
+            logging.getLogger(__name__).warning("Warning: %s", warning)
+        folder = RunFolder.create(None if out is None else Path(out), experiment)
+        return Run(_execute(folder, engine, on_round), given.code)
 
 
 def submit(
@@ -46,7 +59,7 @@ def submit(
     federation: str | Path = "federation",
     sites: Sequence[str] = (),
     on_round: Callable[[int, int], None] | None = None,
-) -> dict[str, Any]:
+) -> Run:
     """As `run`, but on a federation whose server runs on this machine: on `sites`, or on all of them."""
     if out is not None:
         require_unused(Path(out))
@@ -55,21 +68,36 @@ def submit(
     from fairfl_flower.deploy.submit import create_run
 
     folder = create_run(experiment, Path(federation), sites, None if out is None else Path(out))
-    return _execute(folder, "local", on_round)
+    return Run(_execute(folder, "local", on_round))
 
 
 def resume(
-    folder: str | Path, *, engine: Engine = "local", on_round: Callable[[int, int], None] | None = None
-) -> dict[str, Any]:
+    folder: str | Path,
+    *,
+    data: Any = None,
+    model: str | Callable[..., Any] | None = None,
+    strategy: str | type | None = None,
+    engine: Engine = "local",
+    on_round: Callable[[int, int], None] | None = None,
+) -> Run:
     """Continues a run from its last finished round, and returns what `run` does.
 
-    A submitted run continues on its federation.
+    A submitted run continues on its federation. What `run` took from memory must be given again.
     """
+    _require_engine(engine)
+    given = Given.of(data, model, strategy)
+    with holding(given.objects):
+        run_folder = RunFolder.open(Path(folder))
+        given.require_part_of(run_folder.experiment)
+        return Run(_continue(run_folder, engine, on_round), given.code)
+
+
+def _continue(
+    run_folder: RunFolder, engine: Engine, on_round: Callable[[int, int], None] | None
+) -> dict[str, Any]:
     from fairfl_flower.runtime.preflight import preflight
     from fairfl_flower.runtime.stored_files import require_whole
 
-    _require_engine(engine)
-    run_folder = RunFolder.open(Path(folder))
     if run_folder.completed:
         if run_folder.leftovers:
             with run_folder.locked():
@@ -77,6 +105,7 @@ def resume(
         if not (run_folder.path / "report.html").exists():
             write_report(run_folder.path)
         return _result(run_folder)
+    _require_reach(engine, run_folder.experiment)
     with run_folder.locked():
         require_whole(run_folder)
         if run_folder.is_deployed:
@@ -87,16 +116,24 @@ def resume(
     return _execute(run_folder, engine, on_round)
 
 
-def check(*files: str | Path, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def check(
+    *files: str | Path,
+    data: Any = None,
+    model: str | Callable[..., Any] | None = None,
+    strategy: str | type | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
     """Loads the data and tries the model, without training.
 
     Returns `counts` by split, site and group, and `warnings`. Raises UserError for what would stop a run.
     """
-    experiment = load_experiment(files, settings)
+    given = Given.of(data, model, strategy, files)
+    with holding(given.objects):
+        experiment = load_experiment(files, given.settings(settings))
 
-    from fairfl_flower.runtime.preflight import preflight
+        from fairfl_flower.runtime.preflight import preflight
 
-    findings = preflight(experiment)
+        findings = preflight(experiment)
     return {"counts": findings.counts, "warnings": [*findings.notes, *findings.warnings]}
 
 
@@ -131,6 +168,14 @@ def _require_server(folder: RunFolder, engine: Engine) -> None:
 
 def _result(folder: RunFolder) -> dict[str, Any]:
     return {**(folder.summary or {}), "folder": folder.path}
+
+
+def _require_reach(engine: Engine, experiment: Experiment) -> None:
+    if engine == "ray" and known_only_here(experiment.model_dump_json()):
+        raise UserError(
+            "Ray's processes cannot see this one's data and code. Use the local engine, or put a loader and "
+            "your code in a module."
+        )
 
 
 def _require_engine(engine: str) -> None:

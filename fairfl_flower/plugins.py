@@ -1,17 +1,48 @@
 """Built-in and users' own components, imported only when an experiment names them."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from pkgutil import resolve_name
 from typing import Any
 
 from fairfl_flower.errors import UserError, suggestion
 
+# Starts the name of what was given as an object that no import finds. No module can be called so.
+IN_MEMORY = "in-memory:"
+_held: dict[str, Any] = {}
+
+
+@contextmanager
+def holding(objects: Mapping[str, Any]) -> Iterator[None]:
+    """Meanwhile these names stand for these objects, in this process and its forks."""
+    before = dict(_held)
+    _held.update(objects)
+    try:
+        yield
+    finally:
+        _held.clear()
+        _held.update(before)
+
+
+def known_only_here(text: str) -> bool:
+    """Whether settings, as JSON, name what a new process could not import: a notebook's code, say."""
+    in_notebook = '"__main__:' in text and not hasattr(sys.modules["__main__"], "__file__")
+    return in_notebook or f'"{IN_MEMORY}' in text
+
 
 def resolve(key: str, name: str, built_in: Mapping[str, str]) -> Any:
     """The object behind `name`, the value of setting `key`: a built-in name or `my.module:attribute`."""
     if name in built_in:
         return resolve_name(built_in[name])
+    if name in _held:
+        return _held[name]
+    if name.startswith(IN_MEMORY):
+        raise UserError(
+            f"{key}: '{name}' was given as a Python object, which a run folder does not keep. In Python, "
+            "give it again to resume(folder, data=..., model=..., strategy=...), and use the result."
+        )
     if ":" not in name:
         raise UserError(f"{key}: '{name}' is unknown. {suggestion(name, built_in)}")
     try:

@@ -21,6 +21,7 @@ from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.comparison.folder import prepare_run
 from fairfl_flower.config import Experiment
 from fairfl_flower.errors import RunFailed, UserError
+from fairfl_flower.plugins import known_only_here
 from fairfl_flower.runtime.local_engine import import_for_forks, usable_cores
 
 # For a run that is told to stop to clear its keys away, before it is killed.
@@ -40,6 +41,9 @@ def run_all(
     if not runs:
         return
     at_once, fork = _parallelism(runs.values(), workers)
+    if not fork and any(known_only_here(each.model_dump_json()) for each in runs.values()):
+        _run_here(folder, runs, on_round, on_failure)
+        return
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
     if fork:
         _import_everything(runs.values())
@@ -73,6 +77,20 @@ def run_all(
                     on_failure(run, news["error"])
     finally:
         _stop([process for _, process in going.values()])
+
+
+def _run_here(
+    folder: Path,
+    runs: Mapping[str, Experiment],
+    on_round: Callable[[str, int], None],
+    on_failure: Callable[[str, str], None],
+) -> None:
+    for run, experiment in runs.items():
+        try:
+            prepare_run(folder / run, experiment)
+            resume(folder / run, on_round=lambda finished, _: on_round(run, finished))  # noqa: B023
+        except (UserError, RunFailed) as error:
+            on_failure(run, str(error))
 
 
 def _parallelism(experiments: Collection[Experiment], workers: int | None) -> tuple[int, bool]:

@@ -1,4 +1,4 @@
-"""A user's loader, `my.module:name`. It takes `dataset.path` and returns a DataFrame or a dict of arrays."""
+"""A user's loader, `my.module:name`. From `dataset.path` it makes a DataFrame, arrays or a Dataset."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch.utils.data import Dataset
 
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import FILE_KEYS
 from fairfl_flower.datasets import KEYS, unused_keys
 from fairfl_flower.datasets.columns import labels_of
+from fairfl_flower.datasets.in_memory import arrays_of, as_loaded
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.own_table import corrected, labelled
@@ -57,18 +59,45 @@ def read_with(loader: Callable[[Path | None], Any], settings: DatasetSettings) -
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], Any]:
     """What the loader makes of `path`. It need not return labels, and may return an `id` for each example."""
     loaded = _call(plugins.resolve("dataset.name", settings.name, {}), settings.name, path)
+    return _new_examples(loaded, settings, schema, settings.name, path)
+
+
+def read_given(settings: DatasetSettings, schema: Schema, data: Any) -> tuple[list[str], Any]:
+    """The same for examples in memory, which may be one bare array."""
+    is_array = hasattr(data, "__array__") and not isinstance(data, pd.DataFrame)
+    loaded = {"inputs": data} if is_array else as_loaded(data, "inputs")
+    ids, inputs = _new_examples(loaded, settings, schema, "the data", "inputs")
+    # An array's columns have no names, so one too many may shift all the others.
+    numbered = schema.kind == "table" and not isinstance(loaded, pd.DataFrame)
+    if numbered and (last := inputs.columns[-1]) not in [feature.name for feature in schema.features]:
+        raise UserError(f"inputs: the model does not take the last of these columns, {last}. Remove it.")
+    return ids, inputs
+
+
+def _new_examples(
+    loaded: Any, settings: DatasetSettings, schema: Schema, name: str, origin: object
+) -> tuple[list[str], Any]:
     if isinstance(loaded, pd.DataFrame):
-        return table.new_cells(_cells(loaded, settings.name), settings, schema, path)
-    inputs = _inputs(loaded, settings.name, required=("inputs",), trained_on=schema.kind)
+        if schema.kind != "table":
+            raise UserError(f"{name} is a table, and the model was trained on {schema.kind}s.")
+        return table.new_cells(_cells(loaded, name), settings, schema, origin)
+    inputs = _inputs(loaded, name, required=("inputs",), trained_on=schema.kind)
+    if schema.kind == "table" and inputs.ndim == 2:
+        table.new_rows(inputs, schema, origin)
+    elif inputs.shape[1:] != schema.shape:
+        raise UserError(
+            f"{name}: an example has shape {inputs.shape[1:]}, and the model takes {schema.shape}."
+        )
     ids = [str(each) for each in loaded.get("id", range(len(inputs)))]
     if len(ids) != len(inputs):
-        raise UserError(f"{settings.name}: there are {len(ids):,} ids for {len(inputs):,} inputs.")
+        raise UserError(f"{name}: there are {len(ids):,} ids for {len(inputs):,} inputs.")
     return ids, inputs
 
 
 def _call(loader: Callable[[Path | None], Any], name: str, path: Path | None) -> Any:
     try:
-        return loader(path)
+        loaded = loader(path)
+        return arrays_of(loaded, name) if isinstance(loaded, Dataset) else loaded
     except UserError:
         raise
     except Exception as error:
@@ -80,7 +109,8 @@ def _call(loader: Callable[[Path | None], Any], name: str, path: Path | None) ->
 def _cells(frame: pd.DataFrame, loader: str) -> Cells:
     if frame.empty:
         raise UserError(f"{loader} returned no rows.")
-    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=lambda name: str(name).strip())
+    levels = [name for name in frame.index.names if name and name not in frame.columns]
+    frame = frame.reset_index(levels).reset_index(drop=True).rename(columns=lambda name: str(name).strip())
     if twice := [name for name, count in Counter(map(fold, frame.columns)).items() if count > 1]:
         raise UserError(f"{loader} returned more than one column named {some(twice)}.")
     return Cells(frame)

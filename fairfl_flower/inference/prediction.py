@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -10,10 +11,13 @@ import torch
 
 from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import RuntimeSettings
+from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.inputs import model_inputs
+from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError
 from fairfl_flower.inference.reading import as_at_site, with_settings
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
+from fairfl_flower.plugins import IN_MEMORY
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.tasks import task_of
 
@@ -32,7 +36,7 @@ _READERS = {
 
 def predict(
     folder: str | Path,
-    inputs: str | Path,
+    inputs: Any,
     *,
     site: str | None = None,
     out: str | Path | None = None,
@@ -40,19 +44,18 @@ def predict(
 ) -> list[dict[str, Any]]:
     """One row for each example in `inputs`: `id`, `prediction`, and `p_<class>` for each class.
 
-    With `out`, the rows are also written to that new CSV file. A table is read as `site`'s own was, with
-    any changes in `settings`, such as {"dataset.encoding": "cp1252"}.
+    `inputs` is a path, or examples in memory. With `out`, the rows are also written to that new CSV file.
+    A table is read as `site`'s own was, with any changes in `settings`, such as {"dataset.sheet": "May"}.
     """
     if out is not None:
         require_new_file(Path(out))
     # A WFDB record is named without its header's ending.
-    if not (Path(inputs).exists() or Path(f"{inputs}.hea").exists()):
+    if isinstance(inputs, str | PathLike) and not (Path(inputs).exists() or Path(f"{inputs}.hea").exists()):
         raise UserError(f"There is no file or folder {inputs}.")
     trained = TrainedModel.load(Path(folder), site)
     dataset = with_settings(as_at_site(trained.experiment.dataset, site), settings or {})
     schema = trained.schema
-    reader = "own" if ":" in dataset.name else _READERS.get(dataset.name, _READERS[schema.kind])
-    ids, raw = resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
+    ids, raw = _read(dataset, schema, inputs)
     predictions = task_of(schema).predictions(_probabilities(trained, raw))
     if schema.kind == "table":
         from fairfl_flower.datasets.encoding import unfamiliar_values
@@ -63,6 +66,16 @@ def predict(
     if out is not None:
         write_csv(Path(out), list(rows[0]), rows)
     return rows
+
+
+def _read(dataset: DatasetSettings, schema: Schema, inputs: Any) -> tuple[list[str], Any]:
+    if not isinstance(inputs, str | PathLike):
+        return resolve_name("fairfl_flower.datasets.own:read_given")(dataset, schema, inputs)
+    if dataset.name in (f"{IN_MEMORY}images", f"{IN_MEMORY}signals"):
+        raise UserError("This run took arrays from memory, so give arrays or a Dataset, in Python.")
+    has_loader = ":" in dataset.name and dataset.name != f"{IN_MEMORY}table"
+    reader = "own" if has_loader else _READERS.get(dataset.name, _READERS[schema.kind])
+    return resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
 
 
 def _probabilities(trained: TrainedModel, raw: Any) -> torch.Tensor:

@@ -10,11 +10,13 @@ from fairfl_flower.config import Experiment, StrategySettings
 from fairfl_flower.config.layers import Layer, from_settings, merge, origin_of, read_file, validate
 from fairfl_flower.config.toy import toy_layer
 from fairfl_flower.errors import UserError
+from fairfl_flower.plugins import IN_MEMORY
 
 # Unless `model.name` is given. The general default is for images.
 _MODELS = dict.fromkeys(("csv", "adult", "mimic"), "mlp") | dict.fromkeys(
     ("wfdb", "ptb", "ptb-xl"), "resnet18-1d"
 )
+_MODELS |= {f"{IN_MEMORY}table": "mlp", f"{IN_MEMORY}signals": "resnet18-1d"}
 
 
 def load_experiment(

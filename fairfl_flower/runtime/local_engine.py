@@ -9,6 +9,7 @@ from flwr.app import Context, RecordDict
 from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.plugins import known_only_here
 from fairfl_flower.runtime.flower_app import CLIENT_APP, SERVER_APP
 from fairfl_flower.runtime.local_grid import SERVER_NODE, local_grid
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -23,6 +24,8 @@ def run_locally(folder: RunFolder) -> None:
     fork = sys.platform == "linux" and not on_gpu and runtime.threads == 1
     if fork:
         import_for_forks(folder.experiment)
+    elif known_only_here(folder.experiment.model_dump_json()):
+        workers = 1
     server_app = resolve_name(SERVER_APP)
     with local_grid(CLIENT_APP, sites, workers, fork=fork) as grid:
         server_app(
