@@ -1,6 +1,7 @@
 """What the Grid carries: a hello, its proofs, or a sealed box with a site's name and a sequence number."""
 
 import json
+from base64 import b64decode, b64encode
 from typing import Any, NamedTuple, Self
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
@@ -59,7 +60,7 @@ def serialise(content: RecordDict) -> bytes:
         "array": list(content.array_records),
         "items": [[record, name, a.dtype, a.shape, a.stype, len(a.data)] for record, name, a in arrays],
     }
-    encoded = json.dumps(header).encode()
+    encoded = json.dumps(header, default=lambda raw: {"base64": b64encode(raw).decode()}).encode()
     return b"".join([len(encoded).to_bytes(4, "big"), encoded, *(array.data for _, _, array in arrays)])
 
 
@@ -68,7 +69,7 @@ def deserialise(plaintext: bytes) -> RecordDict:
     try:
         header = json.loads(plaintext[4:position])
         records: dict[str, Any] = {name: ArrayRecord() for name in header["array"]}
-        records |= {name: ConfigRecord(values) for name, values in header["config"].items()}
+        records |= {name: _config_record(values) for name, values in header["config"].items()}
         records |= {name: MetricRecord(values) for name, values in header["metric"].items()}
         for record, name, dtype, shape, stype, size in header["items"]:
             records[record][name] = Array(dtype, tuple(shape), stype, plaintext[position : position + size])
@@ -76,3 +77,14 @@ def deserialise(plaintext: bytes) -> RecordDict:
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Refused("the message is authentic but malformed") from None
     return RecordDict(records)
+
+
+def _config_record(values: dict[str, Any]) -> ConfigRecord:
+    """A record holds no dict, so one stands for bytes."""
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, list):
+            return [restored(each) for each in value]
+        return b64decode(value["base64"]) if isinstance(value, dict) else value
+
+    return ConfigRecord({key: restored(value) for key, value in values.items()})

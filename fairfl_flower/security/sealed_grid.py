@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from flwr.app import ConfigRecord, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
@@ -64,6 +64,7 @@ class SealedGrid(Grid):
     with them the memory that an exchange takes.
     """
 
+    hello_type = HELLO
     # The share of the sites that must answer for a run to open. A simulated site has no excuse.
     opening_quorum: float = 1
     # What each site's proof must hold; see `Credentials.release`.
@@ -115,7 +116,8 @@ class SealedGrid(Grid):
             if self._greeted.get(node, 0) < time.monotonic():
                 self._greeted[node] = math.inf
                 challenge = secrets.token_bytes(CHALLENGE_BYTES)
-                hello = Message(RecordDict({"hello": ConfigRecord({"challenge": challenge})}), node, HELLO)
+                content = RecordDict({"hello": ConfigRecord({"challenge": challenge})})
+                hello = Message(content, node, self.hello_type)
                 self._challenges |= dict.fromkeys(self._inner.push_messages([hello]), (node, challenge))
         replies = list(self._inner.pull_messages(list(self._challenges))) if self._challenges else []
         for reply in replies:
@@ -151,9 +153,8 @@ class SealedGrid(Grid):
     def _push(self, request: Message) -> str:
         header = request.metadata
         site, sequence = self.sites[header.dst_node_id], next(self._sequence)
-        bare = Message(content=RecordDict(), metadata=header)  # type: ignore[call-overload]
         if (link := self._links.get(site)) is None:
-            return self._give_up(bare, self._obstacles.get(site, NOT_CONNECTED))
+            return self._give_up(header, self._obstacles.get(site, NOT_CONNECTED))
         address = Address(self._run_id, site, header.group_id, header.message_type, "to-site", str(sequence))
         started = time.perf_counter()
         box = seal(link.key, address, serialise(request.content))
@@ -163,13 +164,13 @@ class SealedGrid(Grid):
         sealed = self.create_message(content, header.message_type, link.node, header.group_id, header.ttl)
         # Flower gives no id if the node's key has been withdrawn.
         if not (message_id := next(iter(self._inner.push_messages([sealed])), "")):
-            return self._give_up(bare, NOT_CONNECTED)
-        self._awaited[message_id] = (bare, address.reply(box), link.key)
+            return self._give_up(header, NOT_CONNECTED)
+        self._awaited[message_id] = (_bare(header, message_id), address.reply(box), link.key)
         return message_id
 
-    def _give_up(self, request: Message, reason: str) -> str:
+    def _give_up(self, header: Metadata, reason: str) -> str:
         message_id = secrets.token_hex(16)
-        self._unsent[message_id] = Message(Error(ABSENT, reason), reply_to=request)
+        self._unsent[message_id] = Message(Error(ABSENT, reason), reply_to=_bare(header, message_id))
         return message_id
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
@@ -237,6 +238,13 @@ class SealedGrid(Grid):
     @property
     def run(self) -> Any:
         return self._inner.run
+
+
+def _bare(old: Metadata, message_id: str) -> Message:
+    """A request without its content, under the id to which its reply must point."""
+    route = (old.src_node_id, old.dst_node_id, "", old.group_id)
+    header = Metadata(old.run_id, message_id, *route, old.created_at, old.ttl, old.message_type)
+    return Message(content=RecordDict(), metadata=header)  # type: ignore[call-overload]
 
 
 def needed_of(sites: int, quorum: float) -> int:

@@ -49,7 +49,7 @@ class SealingMod:
 
     def __call__(self, message: Message, context: Context, app: ClientAppCallable) -> Message:
         try:
-            if message.metadata.message_type == HELLO:
+            if self.is_hello(message):
                 return Message(self._prove(message, context), reply_to=message)
             return Message(self._answer(message, context, app), reply_to=message)
         except Refused as refusal:
@@ -59,6 +59,9 @@ class SealingMod:
             # Flower would send an escaping exception's text in clear.
             logger.exception("Could not open a request or seal its reply.")
             return Message(Error(BROKEN), reply_to=message)
+
+    def is_hello(self, message: Message) -> bool:
+        return message.metadata.message_type == HELLO
 
     def _prove(self, hello: Message, context: Context) -> RecordDict:
         challenge = hello.content.config_records.get("hello", ConfigRecord()).get("challenge")
