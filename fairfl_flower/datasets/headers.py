@@ -71,10 +71,10 @@ def is_row_of_units(frame: pd.DataFrame) -> bool:
     for _, column in frame.head(HEAD).items():
         first, *others = column.str.strip()
         others = [cell for cell in others if cell not in MISSING]
-        if _NUMERAL.fullmatch(first) or (first in others and re.search(r"\w", first)):
+        if _NUMERAL.fullmatch(first) or first in others:
             return False
         if sum(bool(_NUMERAL.fullmatch(cell)) for cell in others) > len(others) / 2:
-            has_unit |= first not in MISSING and bool(re.search(r"\w|%", first))
+            has_unit |= first not in MISSING
         elif not (first in MISSING or _NO_VALUE.fullmatch(first)):
             return False
     return has_unit

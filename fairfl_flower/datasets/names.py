@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 
 NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?[iI]nf(inity)?"
+# Full-width forms, as East Asian keyboards type them -> ASCII.
+_NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 def fold(name: str) -> str:
@@ -68,11 +70,12 @@ def places(names: Iterable[str], among: Sequence[str]) -> list[int]:
 
 
 def look_alikes(names: Iterable[str]) -> list[tuple[str, str]]:
-    """Pairs that differ only in closing punctuation, or in a space, _ or - between words."""
+    """Pairs that differ only in closing punctuation, the letters' width, or a space, _ or - between words."""
     first: dict[str, str] = {}
     pairs = []
     for name in names:
-        key = re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", fold(name)).rstrip(".,;: ")
+        narrow = fold(name).translate(_NARROW)
+        key = re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", narrow).rstrip(".,;: ")
         if first.setdefault(key, name) != name:
             pairs.append((first[key], name))
     return pairs

@@ -9,10 +9,10 @@ import pandas as pd
 from fairfl_flower.config.clients import MAX_SITES
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.columns import find_column, is_numeric, levels_of
-from fairfl_flower.datasets.encoding import numbers_in
+from fairfl_flower.datasets.encoding import numbers_to_bin
 from fairfl_flower.datasets.layout import TEST, TRAIN, VALIDATION, Coded, Layout
 from fairfl_flower.datasets.limits import MAX_LEVELS
-from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.names import fold, look_alikes, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.summaries import Attribute
 from fairfl_flower.errors import UserError
@@ -43,7 +43,7 @@ def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings)
                 layout = replace(layout, attributes=(*layout.attributes, attribute_of(column, edges)))
         if settings.patient:
             with problems.noting():
-                layout = replace(layout, patients=_complete(details, settings.patient, "dataset.patient"))
+                layout = replace(layout, patients=_owners(details, settings.patient, "patient"))
         if settings.site:
             with problems.noting():
                 layout = replace(layout, sites=_sites(details, settings.site))
@@ -56,7 +56,7 @@ def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings)
 def attribute_of(column: pd.Series, edges: list[float]) -> tuple[Attribute, np.ndarray]:
     name = str(column.name)
     if edges:
-        values = numbers_in(column)
+        values = numbers_to_bin(column)
         codes = np.where(np.isnan(values), -1, np.searchsorted(edges, values, side="right"))
         texts = [f"{edge:.12g}" for edge in edges]
         between = (f"{low}<={name}<{high}" for low, high in pairwise(texts))
@@ -80,8 +80,19 @@ def _complete(details: pd.DataFrame, name: str, key: str) -> Coded:
     return coded
 
 
+def _owners(details: pd.DataFrame, name: str, role: str) -> Coded:
+    coded = _complete(details, name, f"dataset.{role}")
+    if pairs := look_alikes(coded.names):
+        one, other = pairs[0]
+        raise UserError(
+            f"dataset.{role}: '{one}' and '{other}' would be two {role}s. Write them alike, or name them "
+            "more distinctly."
+        )
+    return coded
+
+
 def _sites(details: pd.DataFrame, name: str) -> Coded:
-    sites = _complete(details, name, "dataset.site")
+    sites = _owners(details, name, "site")
     if len(sites.names) > MAX_SITES:
         raise UserError(
             f"dataset.site: '{name}' names {len(sites.names):,} sites, and the limit is {MAX_SITES:,}."

@@ -6,6 +6,7 @@ import pytest
 
 import fairfl_flower
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.readers import eicu
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.errors import UserError
@@ -89,13 +90,26 @@ def test_nothing_known_after_the_first_day_is_read_from_eicu(tmp_path):
     for file in require(DATA / "eicu_demo").glob("*.gz"):
         frame = pd.read_csv(file, dtype=str)
         kept = frame.loc[:, ~frame.columns.str.contains(late) | (frame.columns == eicu.OUTCOME)]
+        if file.name.startswith("patient"):
+            kept = kept.assign(patientunitstayid=kept["patientunitstayid"] + ".0")
         kept.rename(columns=str.upper).to_csv(tmp_path / file.stem, index=False)
     one, other = (icu(site="region", **given)["West"].source for given in ({}, {"path": tmp_path}))
     pd.testing.assert_frame_equal(one.details, other.details)
     assert eicu.OUTCOME not in icu(site="region", features=["age", eicu.OUTCOME])["West"].source.inputs
-    (tmp_path / "hospital.csv").unlink()
-    with pytest.raises(UserError, match=r"holds no hospital\.csv\.gz"):
-        icu(path=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("separator", "stay", "cause"),
+    [(";", "141764", "must be as published"), (",", '"141,764"', "row 2: patientunitstayid should be plain")],
+)
+def test_an_eicu_table_that_could_not_be_joined_is_refused(tmp_path, separator, stay, cause):
+    with pytest.raises(UserError, match=r"holds no patient\.csv\.gz"):
+        eicu.read(DatasetSettings(path=tmp_path))
+    names = [*eicu.PATIENT, eicu.OUTCOME]
+    rows = (names, [stay, *["1"] * (len(names) - 1)])
+    (tmp_path / "patient.csv").write_text("\n".join(map(separator.join, rows)))
+    with pytest.raises(UserError, match=cause):
+        eicu.read(DatasetSettings(path=tmp_path))
 
 
 def test_hospitals_too_small_for_a_site_share_one(tmp_path):

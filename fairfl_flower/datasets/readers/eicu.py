@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import as_text, find_column
+from fairfl_flower.datasets.columns import as_text
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.own_table import corrected, labelled
 from fairfl_flower.datasets.readers import table
@@ -112,7 +112,7 @@ def _stays(folder: Path, columns: list[str]) -> Cells:
         if (twice := joined[key].duplicated()).any():
             raise UserError(f"{folder}: {name} lists {key} {some(joined[key][twice])} twice.")
         stays = stays.merge(joined, on=key, how="left")
-    return Cells(stays.assign(hospital="hospital-" + as_text(stays.pop("hospitalid"))).set_axis(rows))
+    return Cells(stays.assign(hospital="hospital-" + stays.pop("hospitalid")).set_axis(rows))
 
 
 def _published(folder: Path, name: str, columns: list[str]) -> pd.DataFrame:
@@ -128,5 +128,14 @@ def _published(folder: Path, name: str, columns: list[str]) -> pd.DataFrame:
         )
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise UserError(f"{files[0]} is damaged or cannot be read ({error}). Download it again.") from error
-    frame = pd.DataFrame({each: frame[find_column(frame, each, str(files[0]))] for each in columns})
-    return frame.set_axis(frame.index + 2)
+    frame = frame.rename(columns=fold).set_axis(frame.index + 2)
+    if absent := [each for each in columns if each not in frame]:
+        raise UserError(
+            f"{files[0]} has no column {some(absent)}. It must be as published: the names in its first row, "
+            "and commas between the cells."
+        )
+    for key in {STAY, "hospitalid"} & {*columns}:
+        frame[key] = as_text(frame[key])
+        if (bad := ~frame[key].astype("string").str.fullmatch("[0-9]+", na=False)).any():
+            raise UserError(f"{files[0]}, row {some(frame.index[bad])}: {key} should be plain digits.")
+    return frame[columns]
