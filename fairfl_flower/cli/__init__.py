@@ -11,7 +11,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from fairfl_flower.cli import compare, deploy, models, runs
+from fairfl_flower.cli import compare, deploy, init, models, runs
 from fairfl_flower.cli.options import repeat_flags
 from fairfl_flower.cli.output import stderr
 from fairfl_flower.errors import RunFailed, UserError, explain
@@ -31,6 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    init.init,
     runs.run,
     runs.resume,
     compare.compare,
