@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 from fairfl_flower.clients.adapter import call_client
 from fairfl_flower.clients.gate import Gate
 from fairfl_flower.clients.protocol import DESCRIBE, Briefing
-from fairfl_flower.clients.records import Records
+from fairfl_flower.clients.records import NOT_POOLED, Records
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config.privacy import SiteLimits
@@ -18,9 +18,10 @@ from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
 from fairfl_flower.deploy.site_data import load_data
 from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
+from fairfl_flower.security.disclosure import Declined
 from fairfl_flower.security.simulated_keys import hosted_sites
 from fairfl_flower.security.site_mod import RECIPIENT, Credentials, SealingMod
-from fairfl_flower.strategies import method_and_settings
+from fairfl_flower.strategies import composition_of
 
 
 def bundle_of(context: Context) -> Bundle | None:
@@ -56,12 +57,15 @@ def answer(request: Message, context: Context) -> Message:
         read = cache(lambda: load_data(experiment, bundle.terms, state.folder, opening=opens))
     else:
         limits, notes, read = SiteLimits(), (), cache(lambda: simulated_sites(experiment)[site])
-    method, settings = method_and_settings(experiment.strategy)
+    halves = composition_of(experiment.strategy).halves
+    if bundle and halves.pools_sites:
+        raise Declined(NOT_POOLED)
     if limits.epsilon is None and experiment.privacy.epsilon is None:
-        records = Records(read, state, experiment, limits)
+        everyones = None if bundle else lambda: simulated_sites(experiment).values()
+        records = Records(read, state, experiment, limits, everyones=everyones)
     else:
-        records = Gate(read, state, experiment, limits, method.local, settings, notes)
-    client = SiteClient(site, records, state, experiment, briefing.agreed, method.local, settings)
+        records = Gate(read, state, experiment, limits, halves, notes)
+    client = SiteClient(site, records, state, experiment, briefing.agreed, halves)
     return call_client(client, request)
 
 

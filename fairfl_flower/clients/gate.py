@@ -14,10 +14,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.clients.private_run import PrivateRun, planned_by, require_cover
+from fairfl_flower.clients.halves import Halves
+from fairfl_flower.clients.private_run import PrivateRun, require_cover
 from fairfl_flower.clients.records import Records, Work
 from fairfl_flower.clients.release import Guarded, PrivateRelease
 from fairfl_flower.datasets.schema import Description, Schema
@@ -35,8 +34,7 @@ OPENING = 0, "private-opening"
 
 @dataclass(frozen=True)
 class Gate(Records):
-    hooks: type[Local]
-    settings: Any
+    halves: Halves
     # Told with the description. They must follow from the settings alone.
     notes: tuple[str, ...] = ()
 
@@ -69,7 +67,7 @@ class Gate(Records):
             return reply | {"privacy": receipt.model_dump()}, description.examples
 
     def _open(self) -> Tree:
-        planned = planned_by(self.hooks)
+        planned = self.halves.planned
         # Which figures describe the data depends on the data, so the budget must have room for all of them.
         dearest = plan_statistics(self.experiment, [*EVERY_OPENING, *planned])
         Curator(self._ledger, self.limits, "", dearest).require_room(each.what for each in EVERY_OPENING)
@@ -86,7 +84,7 @@ class Gate(Records):
         try:
             if self.experiment.privacy.epsilon is None:
                 raise Refusal("It has a privacy budget, so it joins only runs that set privacy.epsilon.")
-            require_cover(self.experiment, self.hooks, self.settings)
+            require_cover(self.experiment, self.halves)
             yield
         except Refusal:
             raise

@@ -3,9 +3,9 @@
 import hashlib
 import secrets
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Self
 
-from fairfl_flower.clients.local import Local
+from fairfl_flower.clients.halves import Halves
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.splits import SiteData, crossing_splits
@@ -14,7 +14,7 @@ from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.description import describe_privately, planned_for
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.ledger import Ledger
-from fairfl_flower.privacy.plan import TRAINING_COUNTS, Planned, plan_statistics, plan_training
+from fairfl_flower.privacy.plan import Planned, plan_statistics, plan_training
 from fairfl_flower.privacy.splits import drawn_apart, given_splits, marked_splits, planned_sizes
 from fairfl_flower.trees import Tree
 
@@ -22,11 +22,9 @@ from fairfl_flower.trees import Tree
 LEAST_NORM, GREATEST_NORM = 1e-4, 1e4
 
 
-def require_cover(experiment: Experiment, hooks: type[Local], settings: Any) -> None:
+def require_cover(experiment: Experiment, halves: Halves) -> None:
     """Refuses what `privacy.epsilon` could not honestly cover. The server checks, and so does each site."""
-    problems = []
-    if reason := hooks.why_not_private(settings):
-        problems.append(f"strategy.name: privacy.epsilon cannot cover {experiment.strategy.name}: {reason}.")
+    problems = list(halves.why_not_private())
     if experiment.training.site_offsets:
         problems.append(
             "training.site_offsets: privacy.epsilon cannot cover their fitting. Remove one of the two."
@@ -99,12 +97,6 @@ class PrivateRun:
         if self.fingerprint != _fingerprint(data, experiment):
             raise Refusal("Its data or the settings have changed since the run began. Start a new run.")
         return drawn_apart(data, experiment.dataset, self.secret, given)
-
-
-def planned_by(hooks: type[Local]) -> list[Planned]:
-    """`measures_training` implies its release, unless the method gives it another share."""
-    implied = hooks.measures_training and all(each.what != TRAINING_COUNTS.what for each in hooks.releases)
-    return [*hooks.releases, *([TRAINING_COUNTS] if implied else [])]
 
 
 def _fingerprint(data: SiteData, experiment: Experiment) -> str:

@@ -1,7 +1,7 @@
 """A site's records, as its client reaches them without differential privacy. gate.py has the private way."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from fairfl_flower.clients import adversaries
@@ -10,10 +10,13 @@ from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.joined import joined
 from fairfl_flower.datasets.schema import Schema, describe
 from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.trees import Tree
 
+NOT_POOLED = "it holds only its own records, so they can be pooled only in a simulation"
 # From the splits by name, and the way out for their statistics, to a reply.
 Work = Callable[[dict[Any, Any], Release], Tree]
 
@@ -24,6 +27,8 @@ class Records:
     state: SiteState
     experiment: Experiment
     limits: SiteLimits
+    # Every site's data, which only a simulation has.
+    everyones: Callable[[], Iterable[SiteData]] | None = field(default=None, kw_only=True)
 
     @property
     def min_count(self) -> int:
@@ -41,6 +46,12 @@ class Records:
             round, name, lambda: work(self._examples(data, schema, with_test), Release(self.min_count))
         )
         return reply, len(data.rows["train"])
+
+    def pooled(self, schema: Schema) -> Examples:
+        """All the sites' training splits as one."""
+        if self.everyones is None:
+            raise Refusal(NOT_POOLED)
+        return joined([self._examples(data, schema, with_test=False)["train"] for data in self.everyones()])
 
     def _examples(self, data: SiteData, schema: Schema, with_test: bool) -> dict[Any, Examples]:
         splits = {split: Examples.of(data, split, schema) for split in SPLITS[: 2 + with_test]}

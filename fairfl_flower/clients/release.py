@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy
 
 from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.stand_ins import only, stand_ins
@@ -20,6 +19,7 @@ from fairfl_flower.privacy.apart import without_failures
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.plan import GROUP_SIZES, counts_of
+from fairfl_flower.tasks import task_of
 
 Logits = Callable[[Examples], torch.Tensor]
 # From a batch of examples as the sensor delivers them, unscaled, to a row of numbers in [0, 1] for each.
@@ -46,8 +46,9 @@ class Release:
 
     def test_results(self, examples: Examples, logits: Logits) -> tuple[GroupCounts, ScoreCounts | None]:
         found = logits(examples)
-        shown = ~self._small(examples.group_sizes)[examples.groups]
-        scores = ScoreCounts.tally(found.numpy()[shown], examples.groups[shown], len(examples.schema.strata))
+        task = task_of(examples.schema)
+        shown = ~task.in_any(self._small(examples.group_sizes), examples.groups)
+        scores = task.score_counts(found.numpy()[shown], examples.groups[shown])
         return self.counts(examples, lambda _: found), scores
 
     def group_sizes(self, examples: Examples) -> np.ndarray:
@@ -96,18 +97,18 @@ class PrivateRelease(Release):
     def _noised_counts(
         self, what: str, examples: Examples, logits: Logits, coarser: float = 1
     ) -> GroupCounts:
-        """A record adds 1 to its group's hits or misses, and up to 1 to its loss over the cap."""
-        cap = 2 + math.log(len(examples.schema.classes))
+        """A record adds 1 to each of its groups' hits and misses, and up to 1 to their loss over the cap."""
+        task = task_of(examples.schema)
+        cap, sensitivity = task.loss_cap, math.sqrt(2 * task.most_groups)
 
         def tally(part: Examples) -> np.ndarray:
             found, labels = logits(part), torch.from_numpy(part.labels)
-            losses = (cross_entropy(found, labels, reduction="none") / cap).nan_to_num(1).clamp(0, 1)
-            hits = (found.argmax(dim=1) == labels).numpy()
-            true = GroupCounts.tally(part.groups, hits, losses.numpy(), group_count=len(part.schema.groups))
+            losses = (task.losses(found, labels) / cap).nan_to_num(1).clamp(0, 1)
+            true = task.tally(found, labels, part.groups, losses)
             return np.array([true.correct, true.n - true.correct, true.loss])
 
         sums = _total(examples, tally)
-        (hits, misses, loss), std = self.curator.noised(what, sums, math.sqrt(2), coarser=coarser)
+        (hits, misses, loss), std = self.curator.noised(what, sums, sensitivity, coarser=coarser)
         faint = hits + misses < max(least_shown(std / math.sqrt(2)), self.min_count, 1)
         correct, wrong = np.rint([hits, misses]).clip(0).astype(np.int64)
         n = correct + wrong
@@ -129,7 +130,8 @@ class PrivateRelease(Release):
 
     def group_sizes(self, examples: Any) -> np.ndarray:
         what = GROUP_SIZES.what
-        sizes, std = self.curator.noised(what, self._unguarded(examples, what).group_sizes, 1)
+        sensitivity = math.sqrt(task_of(examples.schema).most_groups)
+        sizes, std = self.curator.noised(what, self._unguarded(examples, what).group_sizes, sensitivity)
         return np.rint(sizes * (sizes >= max(STANDS_OUT * std, self.min_count))).astype(np.int64)
 
     def mean(self, what: str, examples: Any, statistic: Statistic) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The NumPyClient that every site runs, whatever the method."""
 
 import hashlib
-import operator
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,15 +14,18 @@ from flwr.common import NDArrays, Scalar
 from fairfl_flower.clients import adversaries
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
+from fairfl_flower.clients.halves import Halves
 from fairfl_flower.clients.local import Local
 from fairfl_flower.clients.offsets import fit_offsets
+from fairfl_flower.clients.personal import Kept, judged_model, save_personal_model
 from fairfl_flower.clients.records import Records
 from fairfl_flower.clients.release import Release
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.models import build_model, get_weights, set_weights, trainable_names
+from fairfl_flower.models import build_model, get_weights, set_weights
+from fairfl_flower.protocol.messages import QueryRequest, Request, TrainRequest
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, flatten, unflatten
 
@@ -40,16 +42,14 @@ class SiteClient(NumPyClient):
     state: SiteState
     experiment: Experiment
     agreed: Schema | None
-    # The method's half at a site, and its settings.
-    hooks: type[Local]
-    settings: Any
+    halves: Halves
 
     def get_properties(self, config: Mapping[str, Scalar]) -> Fields:
         return {"outline": flatten(self.records.describe())[0]}
 
     def fit(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, int, Fields]:
         """Validates the received model and, if the site is selected, trains it."""
-        request = unflatten(str(config["outline"]), parameters)
+        request = TrainRequest.from_tree(_tree(parameters, config))
         reply, examples = self._answer(request, "train", lambda local, _: self._fit(local, request))
         outline, arrays = flatten(reply)
         return arrays, examples, {"outline": outline}
@@ -74,52 +74,75 @@ class SiteClient(NumPyClient):
                 "scores": scores and scores.to_tree(),
             }
 
-        reply, _ = self._answer(unflatten(str(config["outline"]), parameters), "test", results)
+        def close(local: Local, test: Examples) -> Tree:
+            with judged_model(local):
+                reply = results(local, test)
+                if self.halves.is_personal:
+                    save_personal_model(local, self.state.folder, reply["offsets"])
+            return reply
+
+        reply, _ = self._answer(Request.from_tree(_tree(parameters, config)), "test", close)
         n = sum(reply["test"]["n"]) if "test" in reply else 0
         return sum(reply["test"]["loss"]) / n if n else float("nan"), n, {"outline": flatten(reply)[0]}
 
     def query(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, Fields]:
         """One of the further exchanges that the method declares."""
-        request = unflatten(str(config["outline"]), parameters)
-        if (topic := request["topic"]) not in self.hooks.queries:
-            raise ValueError(f"'{topic}' is not among {self.hooks.__name__}.queries")
+        request = QueryRequest.from_tree(_tree(parameters, config))
+        topic, asked = request.topic, self.halves.asked(request.topic)
         digest = hashlib.sha256(str(config["outline"]).encode())
         for array in parameters:
             digest.update(array.tobytes())
         name = f"{topic}-{digest.hexdigest()[:16]}"
-        outline, arrays = flatten(self._answer(request, name, lambda local, _: getattr(local, topic)())[0])
+        reply, _ = self._answer(request, name, lambda local, _: getattr(local.together[asked], topic)())
+        outline, arrays = flatten(reply)
         return arrays, {"outline": outline}
 
-    def _fit(self, local: Local, request: Tree) -> Tree:
-        validation = local.measure(local.validation)
+    def _fit(self, local: Local, request: TrainRequest) -> Tree:
+        with judged_model(local):
+            validation = local.measure(local.validation)
+        together, pools = local.together, self.halves.pools_sites
         device = conditions(self.experiment, local.site, local.round)
-        if not (request["selected"] and device.available):
+        if not (request.selected and (device.available or pools)):
             return {"validation": validation.to_tree(), "update": None}
-        training = local.measure(local.train).to_tree() if local.measures_training else None
         adversary = self.experiment.clients.adversaries.get(local.site)
-        local.start(validation)
+        if pools:
+            # The one learner is no site, so it neither cheats nor drops out.
+            adversary, pooled = None, self.records.pooled(local.train.schema)
+            for each in together:
+                each.train = pooled
+        measures = any(each.measures_training for each in together)
+        training = local.measure(local.train).to_tree() if measures else None
+        for each in together:
+            each.start(validation)
         if adversaries.trains(adversary):
             local.learn()
-        extra = local.finish()
+        extra, *others = [each.finish() for each in together]
         local.release.settle()
-        self.state.remember(local.round, local.memory)
+
+        model = dict(get_weights(local.model))
+        personal = {name: model.pop(name) for name in self.halves.personal_names(local.model)}
+        self.state.remember(
+            local.round, Kept([each.memory for each in together], personal).to_tree(self.halves)
+        )
         rng = keyed_rng(self.experiment.seed, local.site, local.round, "adversary")
-        model = adversaries.tamper(
-            request["model"], get_weights(local.model), trainable_names(local.model), adversary, rng
+        sent = adversaries.tamper(
+            request.model, model, self.halves.shared_parameters(local.model), adversary, rng
         )
         seconds = device.seconds(
             examples=len(local.train) * self.experiment.training.local_epochs,
-            megabytes=float(np.sum([array.nbytes for array in model.values()])) / 1e6,
+            megabytes=float(np.sum([array.nbytes for array in sent.values()])) / 1e6,
             cold=self.state.last_trained_before(local.round) != local.round - 1,
         )
-        update = {"model": model, "training": training, "extra": extra, "seconds": seconds}
+        update = {"model": sent, "training": training, "extra": extra, "seconds": seconds}
+        if parts := dict(zip(self.halves.part_names, others, strict=True)):
+            update["parts"] = parts
         return {"validation": validation.to_tree(), "update": update}
 
-    def _answer(self, request: Tree, name: str, work: Callable[[Local, Any], Tree]) -> tuple[Tree, int]:
-        """The reply, and the training size as the site has told it."""
+    def _answer(self, request: Request, name: str, work: Callable[[Local, Any], Tree]) -> tuple[Tree, int]:
+        """The reply, and the training size as the site has told it. `work` gets the method's own half."""
         if (schema := self.agreed) is None:
             raise ValueError("the request carries no schema")
-        experiment, round = self.experiment, operator.index(request["round"])
+        experiment, round, halves = self.experiment, request.round, self.halves
 
         def compute(splits: dict[str, Any], release: Release) -> Tree:
             # Dropout's masks go by place in the batch, so known masks would tie one record to the others.
@@ -130,15 +153,19 @@ class SiteClient(NumPyClient):
             )
             with repeatable(experiment.runtime.threads, seed, device := pick_device(experiment.runtime)):
                 model = build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
-                if request["model"] is not None:
-                    set_weights(model, request["model"])
-                local = self.hooks(
+                # Before any hook runs: one that failed on a bad instruction might fail for some records only.
+                instructions = halves.instructions(request, len(schema.groups), model)
+                kept = Kept.from_tree(self.state.recall(round), halves)
+                if request.model is not None:
+                    set_weights(model, {**request.model, **kept.arrays})
+                elif kept.arrays:
+                    set_weights(model, {**get_weights(model), **kept.arrays})
+                local = halves.build(
+                    instructions,
+                    kept.memories,
                     site=self.name,
                     round=round,
                     experiment=experiment,
-                    settings=self.settings,
-                    instruction=request.get("instruction", {}),
-                    memory=self.state.recall(round),
                     model=model.to(device),
                     device=device,
                     train=splits["train"],
@@ -148,3 +175,7 @@ class SiteClient(NumPyClient):
                 return work(local, splits.get("test"))
 
         return self.records.answer(round, name, schema, compute, with_test=name == "test")
+
+
+def _tree(parameters: NDArrays, config: Mapping[str, Scalar]) -> Tree:
+    return unflatten(str(config["outline"]), parameters)

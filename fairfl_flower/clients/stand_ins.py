@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.tasks import task_of
 
 
 def stand_ins(examples: Examples) -> Examples:
@@ -14,12 +15,13 @@ def stand_ins(examples: Examples) -> Examples:
         blank = data.source.inputs.iloc[:0].reindex(range(2))
     else:
         blank = np.zeros((2, *schema.shape), data.source.inputs.dtype)
+    labels, groups = task_of(schema).blank_examples(np.array([0, len(schema.groups) - 1]), schema.shape)
     return replace(
         examples,
         data=replace(data, source=replace(data.source, inputs=blank), resident={}),
         rows=np.arange(2),
-        labels=np.array([0, len(schema.classes) - 1]),
-        groups=np.array([0, len(schema.groups) - 1]),
+        labels=labels,
+        groups=groups,
     )
 
 

@@ -38,7 +38,7 @@ def read_contender(entry: str | Path | type) -> Contender:
             f"{preset.origin} sets {' and '.join(shared)}, which all methods must share. "
             "Move that to an experiment file."
         )
-    parameters = frozenset(find_method(method).Settings.model_fields)
+    parameters = frozenset([*find_method(method).Settings.model_fields, "with"])
     return Contender(Path(entry).stem if is_file else method, method, preset, parameters)
 
 

@@ -1,8 +1,9 @@
 """The experiment schema, one module for each larger section."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter, model_validator
 
 from fairfl_flower.config.clients import ClientsSettings
 from fairfl_flower.config.dataset import DatasetSettings
@@ -11,9 +12,11 @@ from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.config.section import Name, Section, Share
 from fairfl_flower.config.training import TrainingSettings
 
+_NAMES = TypeAdapter(list[Name])
+
 
 class StrategySettings(Section):
-    """A method's name. Its own `Settings` class checks the other keys."""
+    """A method's name, and the parts that go `with` it. Each one's own `Settings` class checks its keys."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -21,7 +24,29 @@ class StrategySettings(Section):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        return {key: value for key, value in (self.model_extra or {}).items() if key != "with"}
+
+    @property
+    def parts(self) -> dict[str, dict[str, Any]]:
+        """The keys of each part under `with`, in the order in which the parts run."""
+        return dict(sorted((self.model_extra or {}).get("with", {}).items()))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_parts(cls, given: Any) -> Any:
+        """Parts without settings may also be given as a list, or one alone by its name."""
+        if not isinstance(given, Mapping) or "with" not in given:
+            return given
+        parts = given["with"] or {}
+        if not isinstance(parts, Mapping):
+            parts = dict.fromkeys(
+                _NAMES.validate_python(parts if isinstance(parts, list | tuple) else [parts])
+            )
+        if not all(isinstance(keys, Mapping | None) for keys in parts.values()):
+            raise ValueError("with should give each part its settings, as in 'with: {fedprox: {mu: 0.1}}'")
+        named = dict(zip(_NAMES.validate_python(list(parts)), parts.values(), strict=True))
+        others = {key: value for key, value in given.items() if key != "with"}
+        return others | ({"with": {name: dict(keys or {}) for name, keys in named.items()}} if named else {})
 
 
 class RuntimeSettings(Section):

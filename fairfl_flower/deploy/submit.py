@@ -18,6 +18,7 @@ from fairfl_flower.runtime.flower_app import app_files
 from fairfl_flower.runtime.preflight import require_privacy_cover
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.strategies import composition_of
 
 POLL_SECONDS = 0.5
 # For a stopped ServerApp to let go of the folder, and for one that has to tell the SuperLink how it ended.
@@ -39,6 +40,10 @@ def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], o
             raise UserError(f"{key}: {federation} has no site '{site}'. {suggestion(site, admitted)}")
     check_settings(experiment.model)
     require_privacy_cover(experiment)
+    if composition_of(experiment.strategy).halves.pools_sites:
+        raise UserError(
+            "strategy: pooling needs all sites' records in one place, so it runs only in simulation."
+        )
     if (weights := experiment.model.weights) and not weights.is_file():
         raise UserError(f"model.weights: there is no file {weights}.")
     connect(server)

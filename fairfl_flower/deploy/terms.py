@@ -69,7 +69,8 @@ def _displaced(asked: DatasetSettings, site: SiteFile) -> list[str]:
 
 
 def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
-    for key, name in (("model.name", asked.model.name), ("strategy.name", asked.strategy.name)):
+    parts = [("strategy.with", name) for name in asked.strategy.parts]
+    for key, name in (("model.name", asked.model.name), ("strategy.name", asked.strategy.name), *parts):
         if ":" in name and name not in site.imports:
             yield f"{key} '{name}' is not among the imports that its site file allows"
     if asked.dataset.name != site.dataset.name:

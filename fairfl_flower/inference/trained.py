@@ -9,8 +9,10 @@ import safetensors.numpy
 from pydantic import ValidationError
 from torch import nn
 
+from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.layers import merge, read_file, validate
+from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError, suggestion
 from fairfl_flower.models import build_model, set_weights
@@ -27,11 +29,7 @@ class TrainedModel:
     @classmethod
     def load(cls, folder: Path, site: str | None = None) -> Self:
         """The site's own model where the method keeps one, or else the global one; with any offsets."""
-        sites = read_summary(folder).sites
-        if site is not None and site not in sites:
-            raise UserError(f"--site: this run has no site '{site}'. {suggestion(site, sites)}")
-        own = folder / site_model_file(site or "")
-        weights = own if own.exists() else folder / "model.safetensors"
+        weights, site, offsets = _whose(folder, site)
         # The method is left unresolved: a user's strategy module need not be at hand.
         layers = [read_file(folder / "config.yaml")]
         experiment = validate(Experiment, merge(layers), layers)
@@ -50,7 +48,6 @@ class TrainedModel:
                 + " ".join(str(error).split())[:300]
             ) from error
         if site is not None and experiment.training.site_offsets:
-            offsets = sites[site].logit_offsets or []
             if len(offsets) != len(schema.classes):
                 raise UserError(
                     f"--site: this run holds no logit offsets for {site}, which must have missed the final "
@@ -58,6 +55,33 @@ class TrainedModel:
                 )
             model.register_forward_hook(lambda _, __, logits: logits + logits.new_tensor(offsets))
         return cls(experiment, schema, model.eval())
+
+
+def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float]]:
+    """The file of weights, the site and its logit offsets. `folder` may also be a site's personal model."""
+    common = folder / "model.safetensors"
+    if mark := read_mark(folder):
+        if site not in (None, mark.site):
+            raise UserError(f"--site: {folder} holds the model of {mark.site}, not of '{site}'.")
+        return common, mark.site, mark.logit_offsets or []
+    summary = read_summary(folder)
+    if site is None:
+        if not summary.has_global_model:
+            raise UserError(
+                "This run has no global model to use: each site trained some or all layers for itself. "
+                f"Add --site with one of {some(summary.sites)}."
+            )
+        return common, None, []
+    if site not in summary.sites:
+        raise UserError(f"--site: this run has no site '{site}'. {suggestion(site, summary.sites)}")
+    own = folder / site_model_file(site)
+    if summary.personal and not own.exists():
+        raise UserError(
+            f"--site: the model of {site} is not in this run folder. A deployed site keeps its own: there, "
+            f"give the folder state/RUN_ID/{PERSONAL_MODEL} of its bundle instead. A site that missed the "
+            "final test has none."
+        )
+    return own if own.exists() else common, site, summary.sites[site].logit_offsets or []
 
 
 def require_new_file(path: Path) -> None:

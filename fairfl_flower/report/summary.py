@@ -101,6 +101,10 @@ class Summary(BaseModel):
     status: Literal["completed", "failed"]
     error: str | None
     strategy: str
+    parts: list[str] = Field(default=[], alias="with")
+    # Whether the sites are judged on models that the server never saw, and whether its own is of use.
+    personal: bool = False
+    has_global_model: bool = True
     dataset: str
     model: str
     seed: int

@@ -27,6 +27,7 @@ def load_experiment(
 
 def resolve(layers: Sequence[Layer]) -> Experiment:
     """Every default is filled in, so that the run's config.yaml outlives a change of defaults."""
+    layers = list(_with_bare_parts(layers))
     experiment = validate(Experiment, merge(layers), layers)
     if experiment.dataset.name == "toy-digits":
         experiment = validate(Experiment, merge([toy_layer(experiment), Layer("", merge(layers))]), layers)
@@ -36,16 +37,39 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
 
     # Only now: a misspelt key should not wait for PyTorch.
     with _no_garbage_collection():
-        from fairfl_flower.strategies import find_method
+        from fairfl_flower.strategies import composition_of, find_method
 
     strategy = experiment.strategy
     try:
-        method = find_method(strategy.name)
+        find_method(strategy.name)
     except UserError as error:
         raise UserError(f"{origin_of(['strategy', 'name'], layers)}: {error}") from error
-    parameters = validate(method.Settings, strategy.parameters, layers, under=["strategy"])
-    resolved = StrategySettings(name=strategy.name, **parameters.model_dump(mode="json"))
+    method, *parts = composition_of(strategy, layers).chosen
+    keys = method.settings.model_dump(mode="json")
+    keys["with"] = {part.name: part.settings.model_dump(mode="json") for part in parts}
+    resolved = StrategySettings(name=strategy.name, **keys)
     return experiment.model_copy(update={"strategy": resolved})
+
+
+def _with_bare_parts(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """`fedbn:` with nothing after it is null, which takes away an earlier layer's part, or else adds it.
+
+    A list, or one name, stands for exactly those parts.
+    """
+    earlier: set[Any] = set()
+    for layer in layers:
+        section = layer.values.get("strategy")
+        parts = section.get("with") if isinstance(section, Mapping) else None
+        names = [parts] if isinstance(parts, str) else parts
+        if isinstance(names, list) and all(isinstance(name, str) for name in names):
+            parts = dict.fromkeys(earlier) | {name: {} for name in names}
+        if isinstance(section, Mapping) and isinstance(parts, Mapping):
+            parts = {
+                name: {} if keys is None and name not in earlier else keys for name, keys in parts.items()
+            }
+            earlier |= parts.keys()
+            layer = Layer(layer.origin, layer.values | {"strategy": {**section, "with": parts}})
+        yield layer
 
 
 @contextmanager

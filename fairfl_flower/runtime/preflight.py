@@ -9,7 +9,7 @@ from torch import nn
 
 from fairfl_flower.clients.adversaries import poison
 from fairfl_flower.clients.compute import pick_device, repeatable
-from fairfl_flower.clients.private_run import planned_by, require_cover
+from fairfl_flower.clients.private_run import require_cover
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.names import some
@@ -29,7 +29,7 @@ from fairfl_flower.runtime.privacy_warnings import patient_warnings, privacy_war
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
 from fairfl_flower.runtime.scaling import scaled_for_model
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
-from fairfl_flower.strategies import method_and_settings
+from fairfl_flower.strategies import composition_of, find_method
 from fairfl_flower.tasks import task_of
 from fairfl_flower.trees import Tree, Weights
 
@@ -57,16 +57,20 @@ def assemble(
         require_privacy_cover(experiment)
         trial_step(model, experiment.model.name, schema.shape, task_of(schema))
     sizes = {site: description.examples for site, description in descriptions.items()}
-    method, settings = method_and_settings(experiment.strategy)
-    return method(settings, Federation(experiment, schema, sizes, trainable_names(model))), get_weights(model)
+    composition = composition_of(experiment.strategy)
+    halves = composition.halves
+    federation = Federation(
+        experiment, schema, sizes, halves.shared_parameters(model), halves.personal_names(model)
+    )
+    return composition.build(federation), get_weights(model)
 
 
 def require_privacy_cover(experiment: Experiment) -> None:
     """What `privacy.epsilon` refuses, as far as that can be told without any data."""
     if experiment.privacy.epsilon is not None:
-        method, settings = method_and_settings(experiment.strategy)
-        require_cover(experiment, method.local, settings)
-        plan_statistics(experiment, planned_by(method.local))
+        halves = composition_of(experiment.strategy).halves
+        require_cover(experiment, halves)
+        plan_statistics(experiment, halves.planned)
 
 
 def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
@@ -109,7 +113,6 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
             or _problem(lambda: assemble(experiment, descriptions, checkpoint))
         ),
     ]
-    method, _ = method_and_settings(experiment.strategy)
     if problems:
         raise UserError("\n".join(problems))
     counts = {
@@ -120,7 +123,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
         for split in SPLITS
     }
     warnings = list(_thin_groups(counts))
-    if experiment.dataset.is_own and not method.grows_trees:
+    if experiment.dataset.is_own and not find_method(experiment.strategy.name).grows_trees:
         warnings += _few_steps(experiment, max(each.examples for each in descriptions.values()))
     skew = experiment.clients.partition
     if skew.kind == "alpha" and (unowned := len(schema.classes) - len(sites) * skew.classes_per_site) > 0:
@@ -128,7 +131,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
             f"clients.partition: {unowned} classes have no owner, so they are dealt evenly to all sites."
         )
     warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
-    warnings += privacy_warnings(experiment, method, counts)
+    warnings += privacy_warnings(experiment, counts)
     warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
     return Findings(counts, _sites_notes(descriptions), warnings)
@@ -175,7 +178,7 @@ def try_model(experiment: Experiment, schema: Schema, inputs: torch.Tensor) -> N
         raise UserError(
             f"model.name: '{name}' gives shape {shape}, but one logit for each class is {expected}."
         )
-    grows_trees = method_and_settings(experiment.strategy)[0].grows_trees
+    grows_trees = find_method(experiment.strategy.name).grows_trees
     if grows_trees != isinstance(model, BoostedTrees):
         raise UserError(
             f"model.name: '{name}' does not suit strategy '{experiment.strategy.name}'. "

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from fairfl_flower.clients.private_run import planned_by
 from fairfl_flower.clients.release import least_shown
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.splits import SiteData
-from fairfl_flower.federation.method import Method
 from fairfl_flower.privacy.exposure import patient_exposure
 from fairfl_flower.privacy.plan import counts_of, plan_statistics
+from fairfl_flower.strategies import composition_of
 
 
 def patient_warnings(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
@@ -20,12 +19,10 @@ def patient_warnings(experiment: Experiment, sites: Mapping[str, SiteData]) -> I
             )
 
 
-def privacy_warnings(
-    experiment: Experiment, method: type[Method], counts: dict[str, dict[str, dict[str, int]]]
-) -> Iterator[str]:
+def privacy_warnings(experiment: Experiment, counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:
     """`counts` is by split, site and group."""
-    privacy = experiment.privacy
-    if privacy.likelihood_epsilon is not None and not method.releases_likelihoods:
+    privacy, composition = experiment.privacy, composition_of(experiment.strategy)
+    if privacy.likelihood_epsilon is not None and not composition.releases_likelihoods:
         yield f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
     if privacy.epsilon is None:
         for key in privacy.model_dump(include={"delta", "max_grad_norm"}, exclude_defaults=True):
@@ -33,7 +30,7 @@ def privacy_warnings(
         return
     if privacy.delta * (largest := max(sum(row.values()) for row in counts["train"].values())) > 1:
         yield f"privacy.delta is over 1 / {largest:,}, one site's examples, so it promises little. Lower it."
-    for charge in plan_statistics(experiment, planned_by(method.local)):
+    for charge in plan_statistics(experiment, composition.halves.planned):
         if charge.what == counts_of(charge.split):
             least = math.ceil(least_shown(charge.noise_multiplier))
             sizes = [n for row in counts[charge.split].values() for n in row.values() if n]

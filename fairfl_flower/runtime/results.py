@@ -24,6 +24,7 @@ from fairfl_flower.metrics.fairness import (
 )
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.privacy.receipt import PUBLIC, Receipt
+from fairfl_flower.runtime.personal_models import is_personal, personal_notes, simulated_personal_models
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.storage import RUN_VERSION, write_atomically
@@ -111,6 +112,9 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "status": "failed" if error else "completed",
         "error": error,
         "strategy": experiment.strategy.name,
+        "with": list(experiment.strategy.parts),
+        "personal": is_personal(standing.strategy),
+        "has_global_model": not federation.personal,
         "dataset": experiment.dataset.name,
         "model": experiment.model.name,
         "seed": experiment.seed,
@@ -132,7 +136,10 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "privacy": _privacy(folder, standing),
         "outcome": outcome,
         "events": [event for journal in folder.journals() for event in journal["events"]],
-        "notes": standing.notes + notes + [WITH_OFFSETS] * experiment.training.site_offsets,
+        "notes": standing.notes
+        + notes
+        + personal_notes(folder, standing.strategy)
+        + [WITH_OFFSETS] * experiment.training.site_offsets,
         "cost": standing.cost,
     }
 
@@ -151,10 +158,11 @@ def _privacy(folder: RunFolder, standing: Standing) -> Tree:
     receipts = {site: receipt.model_dump() for site, receipt in standing.receipts.items()}
     for journal in folder.journals():
         receipts |= journal.get("privacy", {})
+    sends_likelihoods = any(each.releases_likelihoods for each in strategy.together)
     unprotected = {
         "epsilon": None,
         "delta": None,
-        "likelihood_epsilon": settings.likelihood_epsilon if strategy.releases_likelihoods else None,
+        "likelihood_epsilon": settings.likelihood_epsilon if sends_likelihoods else None,
     }
     terms = {"unit": "record", "public": PUBLIC}
     return {
@@ -168,6 +176,8 @@ def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None
     for site in standing.strategy.federation.sites if personal else ():
         if (own := standing.strategy.model_for(site, standing.model)) is not standing.model:
             models[site_model_file(site)] = own
+    if personal:
+        models |= {site_model_file(site): own for site, own in simulated_personal_models(folder)}
     for name, model in models.items():
         contiguous = {key: np.asarray(array, order="C") for key, array in model.items()}
         write_atomically(folder.path / name, safetensors.numpy.save(contiguous))

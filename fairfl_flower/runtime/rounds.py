@@ -48,11 +48,13 @@ class RoundLoop:
         self.folder.clear_results()
         try:
             if self.finished < 0:
-                self.strategy.prepare(self.strategy.begin(0, to_record(self.model), self.briefing, self.grid))
+                self.strategy.prepare_all(
+                    self.strategy.begin(0, to_record(self.model), self.briefing, self.grid)
+                )
                 self._checkpoint()
             announce(self.finished, rounds)
             self._test(earlier_events=self._train_while_allowed(rounds))
-            outcome = self.strategy.outcome(self.strategy.round.test)
+            outcome = self.strategy.all_outcomes(self.strategy.round.test)
             flatten({"outcome": outcome})  # Names a value that the summary could not hold.
         except Exception as error:
             known = isinstance(error, RunFailed | UserError)

@@ -1,14 +1,16 @@
 """One file for each method: its settings, its half on the server and its half at a site."""
 
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from fairfl_flower import plugins
 from fairfl_flower.config import StrategySettings
-from fairfl_flower.config.layers import validate
+from fairfl_flower.config.layers import Layer, validate
 from fairfl_flower.config.section import Section
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.composition import Choice, Composition
 from fairfl_flower.federation.method import Method
 
 BUILT_IN = {
@@ -29,6 +31,12 @@ BUILT_IN = {
     "reputation": "fairfl_flower.strategies.reputation:Reputation",
     "scaffold": "fairfl_flower.strategies.scaffold:Scaffold",
     "term": "fairfl_flower.strategies.term:TERM",
+    "fedadam": "fairfl_flower.strategies.fedadam:FedAdam",
+    "trimmed-mean": "fairfl_flower.strategies.trimmed_mean:TrimmedMean",
+    "fedbn": "fairfl_flower.strategies.fedbn:FedBN",
+    "ditto": "fairfl_flower.strategies.ditto:Ditto",
+    "alone": "fairfl_flower.strategies.alone:Alone",
+    "pooled": "fairfl_flower.strategies.pooled:Pooled",
     "xgboost-bagging": "fairfl_flower.strategies.boosting:Bagging",
     "xgboost-cyclic": "fairfl_flower.strategies.boosting:Cyclic",
 }
@@ -40,15 +48,24 @@ for _same in ("averaging", "exchange", "requirements", "round", "spool", "update
     sys.modules[f"{__name__}.{_same}"] = import_module(f"fairfl_flower.federation.{_same}")
 
 
-def find_method(name: str) -> type[Method]:
-    method = plugins.resolve("strategy.name", name, BUILT_IN)
+def find_method(name: str, key: str = "strategy.name") -> type[Method]:
+    method = plugins.resolve(key, name, BUILT_IN)
     if not (isinstance(method, type) and issubclass(method, Method)):
-        raise UserError(f"strategy.name: '{name}' is not a subclass of fairfl_flower.Method.")
+        raise UserError(f"{key}: '{name}' is not a subclass of fairfl_flower.Method.")
     if not issubclass(method.Settings, Section):
-        raise UserError(f"strategy.name: the Settings of '{name}' must extend Method.Settings.")
+        raise UserError(f"{key}: the Settings of '{name}' must extend Method.Settings.")
     return method
 
 
-def method_and_settings(strategy: StrategySettings) -> tuple[type[Method], Any]:
+def method_and_settings(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> tuple[type[Method], Any]:
     method = find_method(strategy.name)
-    return method, validate(method.Settings, strategy.parameters, layers=[], under=["strategy"])
+    return method, validate(method.Settings, strategy.parameters, layers, under=["strategy"])
+
+
+def composition_of(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> Composition:
+    """`layers` let an error name the file that it is in."""
+    chosen = [Choice(strategy.name, *method_and_settings(strategy, layers))]
+    for name, keys in strategy.parts.items():
+        part = find_method(name, "strategy.with")
+        chosen.append(Choice(name, part, validate(part.Settings, keys, layers, ["strategy", "with", name])))
+    return Composition(tuple(chosen))

@@ -25,6 +25,11 @@ def batch_norm(shape, classes):
     return model
 
 
+def normalised(shape, classes):
+    """For a table."""
+    return nn.Sequential(nn.BatchNorm1d(shape[0]), nn.Linear(shape[0], classes))
+
+
 class AFLFromSizes(AFL):
     def setup(self):
         super().setup()

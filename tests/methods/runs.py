@@ -5,6 +5,8 @@ import pandas as pd
 from fairfl_flower.strategies import BUILT_IN, find_method
 
 NETWORK_METHODS = [name for name in BUILT_IN if not find_method(name).grows_trees]
+# Those in which every site trains, and sends a whole model.
+FEDERATED = [name for name in NETWORK_METHODS if name not in ("alone", "pooled", "fedbn", "trimmed-mean")]
 
 
 def strategy(name, **settings):
@@ -19,3 +21,7 @@ def history(summary):
 
 def last_round(summary):
     return history(summary).loc[summary["rounds_completed"]]
+
+
+def with_parts(name, parts=None, **settings):
+    return strategy(name, **settings, **{"with": parts})

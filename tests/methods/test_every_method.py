@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import fairfl_flower
 from fairfl_flower.strategies import BUILT_IN, find_method
-from tests.methods.runs import NETWORK_METHODS, history, strategy
+from tests.methods.runs import FEDERATED, NETWORK_METHODS, history, strategy
 from tests.support import QUICK, ROOT, assert_same_weights, weights_of
 
 # Sites of unequal size that each lack some classes, and a model with buffers.
@@ -19,7 +19,8 @@ SKEWED = {
     "training.batch_size": 32,
 }
 OUTAGES = {("site-0", 0), ("site-1", 1), ("site-2", 3)}
-VARIANTS = {name: strategy(name) for name in NETWORK_METHODS} | {
+VARIANTS = {name: strategy(name) for name in FEDERATED} | {
+    "mwr-with-parts": strategy("mwr", **{"with": ["scaffold", "fedprox", "fedadam", "ditto"]}),
     "term-over-examples": strategy("term", over="examples"),
     "long-term-fairness": strategy("long-term-fairness") | {"training.participation": 0.67},
 }
@@ -93,7 +94,7 @@ def test_it_resumes_to_the_same_result(whole, hard_run, variant):
         assert resumed[key] == whole[key]
 
 
-@pytest.mark.parametrize("name", NETWORK_METHODS)
+@pytest.mark.parametrize("name", FEDERATED)
 def test_it_survives_a_round_in_which_nobody_trains(quick_run, name):
     asleep = {"clients.count": 1, "clients.devices": {"site-0": {"availability": 0}}, "training.rounds": 1}
     summary = quick_run(asleep | strategy(name))

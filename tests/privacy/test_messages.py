@@ -39,6 +39,7 @@ FIELDS = {
     "fit.update.extra.loss": "training counts",
     "fit.update.extra.breach.*": "validation counts",
     "fit.update.extra.change.*": "training steps",
+    "fit.update.parts.scaffold.change.*": "training steps",
     "likelihoods.likelihoods": "group sizes",
     "group_sizes.sizes": "group sizes",
     "profile.sizes": "group sizes",
@@ -48,6 +49,8 @@ FIELDS = {
     **{f"evaluate.{name}": "test counts" for name in ("test.*", "loss", "num_examples")},
 }
 SETTINGS = {name: {} for name in BUILT_IN} | {"incentive": {"contribution": "size"}}
+# What the others do not need.
+MORE = {"fedbn": {"model.name": "tests.methods.plugins:normalised"}, "trimmed-mean": {"clients.count": 3}}
 
 
 def is_covered(name):
@@ -131,7 +134,7 @@ def changed_by_the_records(quick_run, sent, monkeypatch, folder, settings):
 def test_every_field_is_charged_or_public_and_nothing_else_depends_on_the_records(
     quick_run, sent, monkeypatch, tmp_path, name
 ):
-    settings = strategy(name, **SETTINGS[name])
+    settings = strategy(name, **SETTINGS[name]) | MORE.get(name, {})
     assert changed_by_the_records(quick_run, sent, monkeypatch, tmp_path, settings) == (set(), set())
 
 

@@ -1,0 +1,33 @@
+"""Where the sites' own models are once a run has ended."""
+
+from collections.abc import Iterator
+
+import safetensors.numpy
+
+from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark
+from fairfl_flower.federation.method import Method
+from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.trees import Weights
+
+
+def is_personal(strategy: Method) -> bool:
+    return any(each.local.overrides("personal_names", "personal_model") for each in strategy.together)
+
+
+def personal_notes(folder: RunFolder, strategy: Method) -> list[str]:
+    if not is_personal(strategy):
+        return []
+    use = (
+        "It never left the site. There, give predict or export the folder "
+        f"{folder.experiment_id}/{PERSONAL_MODEL} in the bundle's state folder."
+        if folder.is_deployed
+        else "To use it, give --site to predict or export."
+    )
+    return [f"Each site's results are those of its own model. {use}"]
+
+
+def simulated_personal_models(folder: RunFolder) -> Iterator[tuple[str, Weights]]:
+    """By site. The simulated sites' own folders go when the run completes."""
+    for home in folder.simulated_sites.glob(f"*/{folder.experiment_id}/{PERSONAL_MODEL}"):
+        if mark := read_mark(home):
+            yield mark.site, safetensors.numpy.load_file(home / "model.safetensors")

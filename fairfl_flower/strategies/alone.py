@@ -1,0 +1,32 @@
+"""Alone: each site trains and is tested on its own model. No weights leave it.
+
+The sites still agree on classes and scaling, and start from the same model.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import nn
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.hooks import ServerHooks
+from fairfl_flower.federation.method import Method
+
+
+class AloneSite(Local):
+    releases = ()
+
+    @classmethod
+    def personal_names(cls, model: nn.Module, settings: Any) -> Iterable[str]:
+        return model.state_dict()
+
+
+class Alone(Method):
+    local = AloneSite
+
+    def why_not_with(self, other: ServerHooks) -> str | None:
+        return (
+            None
+            if other.acts_on_examples_only
+            else "no model is shared, so only a way of weighting or altering examples applies"
+        )

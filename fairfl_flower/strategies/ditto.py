@@ -1,0 +1,49 @@
+"""Ditto: each site also trains a model of its own, held near the global one, and is judged on that.
+
+Li, Hu, Beirami and Smith 2021, "Ditto: Fair and Robust Federated Learning Through Personalization", in our
+reading.
+
+The global model trains as it would without Ditto. Then a site that received w takes a round of steps on its
+own model v, for its loss + (mu / 2) * |v - w|^2. v starts as the first w. Our loss has the example weights
+of the method that Ditto runs with.
+"""
+
+import copy
+from typing import Any
+
+from pydantic import NonNegativeFloat
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.method import Method
+from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.models import get_weights, set_weights
+from fairfl_flower.strategies.fedprox import add_proximal_gradient
+from fairfl_flower.trees import Tree, Weights
+
+
+class DittoSite(Local):
+    @classmethod
+    def why_not_private(cls, settings: Any) -> str | None:
+        return "a site's counts would describe its own model, which learns from the records without noise"
+
+    def personal_model(self) -> Weights | None:
+        return self.memory.get("model")
+
+    def start(self, validation: GroupCounts) -> None:
+        self.own = copy.deepcopy(self.model)
+
+    def finish(self) -> Tree:
+        received = {name: each.detach().clone() for name, each in self.own.named_parameters()}
+        if earlier := self.personal_model():
+            set_weights(self.own, earlier)
+        self.train_aside(self.own, lambda: add_proximal_gradient(self.own, received, self.settings.mu))
+        self.memory["model"] = get_weights(self.own)
+        return {}
+
+
+class Ditto(Method):
+    class Settings(Method.Settings):
+        # The paper's lambda.
+        mu: NonNegativeFloat = 0.1
+
+    local = DittoSite

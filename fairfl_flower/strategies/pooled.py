@@ -1,0 +1,33 @@
+"""Pooled: one model on all the sites' training splits, as if they could be shared. In simulation only.
+
+The first site trains on them all, each through its own sensor. Every site validates and tests as ever.
+"""
+
+from typing import Any
+
+from fairfl_flower.clients.local import Local
+from fairfl_flower.federation.hooks import ServerHooks
+from fairfl_flower.federation.method import Method
+from fairfl_flower.federation.round import Round
+
+
+class PooledSite(Local):
+    pools_sites = True
+
+    @classmethod
+    def why_not_private(cls, settings: Any) -> str | None:
+        return "it hands every site's records to one learner"
+
+
+class Pooled(Method):
+    local = PooledSite
+
+    def why_not_with(self, other: ServerHooks) -> str | None:
+        return (
+            None
+            if other.acts_on_examples_only
+            else "there is one learner, so only a way of weighting or altering examples applies"
+        )
+
+    def select(self, round: Round) -> list[str]:
+        return self.federation.sites[:1]
