@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from inspect import getattr_static
 from typing import Any, ClassVar
 
 import torch
@@ -74,7 +75,7 @@ class Local:
 
     @classmethod
     def overrides(cls, *hooks: str) -> bool:
-        return any(getattr(cls, hook) is not getattr(Local, hook) for hook in hooks)
+        return any(getattr_static(cls, hook) is not getattr_static(Local, hook) for hook in hooks)
 
     @property
     def lr(self) -> float:

@@ -76,6 +76,12 @@ def test_validation_the_test_and_predict_use_the_sites_own_model(quick_run, oppo
         assert predicted > 0.8
 
 
+def test_a_method_that_keeps_nothing_has_only_the_global_model(quick_run, table):
+    summary = quick_run(table[1] | {"training.rounds": 1} | with_parts("mwr", "fedprox"))
+    assert (summary["personal"], summary["has_global_model"]) == (False, True)
+    assert not (summary["folder"] / "site-models").exists()
+
+
 def test_ditto_leaves_the_global_model_alone_and_without_its_pull_is_alone(quick_run, opposed, tmp_path):
     settings = opposed[1] | {"training.rounds": 3}
     ditto = quick_run(settings | with_parts("fedavg", {"ditto": {"mu": 0}}))
