@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Section, Share
 
 MAX_SITES = 10_000
@@ -65,6 +66,8 @@ class ClientsSettings(Section):
     partition: Partition = Partition()
     devices: dict[str, Device] = Field(default_factory=dict)
     adversaries: dict[str, Adversary] = Field(default_factory=dict)
+    # That some sites share no class with the others is meant, and no mistake in writing the labels.
+    disjoint_labels: bool = if_given(False)
 
     def device(self, site: str) -> Device:
         return self.devices.get(site, Device())

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
-from fairfl_flower.datasets.names import fold, look_alikes, some, united
+from fairfl_flower.datasets.names import column_key, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.profiles import Profile
 from fairfl_flower.datasets.source import Kind
@@ -160,7 +160,7 @@ def _differences(descriptions: Mapping[str, Description]) -> Iterator[str]:
             "Inputs are of kind": view.kind,
             "Inputs have shape": view.shape,
             "Inputs are read with": view.preprocessing,
-            "The group columns are": [fold(attribute.name) for attribute in view.attributes],
+            "The group columns are": [column_key(attribute.name) for attribute in view.attributes],
         }
 
     first_site, first = next(iter(descriptions.items()))

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_FEATURES, MAX_MAGNITUDE, MIN_ROWS_TOLD
-from fairfl_flower.datasets.names import NUMBER, fold, in_order, some, united
+from fairfl_flower.datasets.names import NUMBER, column_key, fold, in_order, some, united
 from fairfl_flower.datasets.problems import Problems
 
 
@@ -93,12 +94,28 @@ class Feature(Frozen):
         return (1 if self.categories is None else len(self.categories)) + self.flags_missing
 
 
+def column_keys(columns: Iterable[Sequence[Column]]) -> dict[str, str]:
+    """Name -> what it shares with the same column's name at any site: Heart Rate is heart_rate.
+
+    Spellings that one site uses for two columns stay apart.
+    """
+    names = [[column.name for column in own] for own in columns]
+    twice = {key for own in names for key, count in Counter(map(column_key, own)).items() if count > 1}
+    return {
+        name: fold(name) if column_key(name) in twice else column_key(name) for own in names for name in own
+    }
+
+
 def agreed_features(columns: Mapping[str, Sequence[Column]]) -> tuple[Feature, ...]:
-    """From each site's columns. One of which no site has told anything is left out."""
+    """From each site's columns. One of which no site has told anything is left out.
+
+    A column that a site lacks is missing in all its rows.
+    """
+    keys = column_keys(columns.values())
     views: dict[str, dict[str, Column]] = {}
     for site, own in columns.items():
         for column in own:
-            views.setdefault(fold(column.name), {})[site] = column
+            views.setdefault(keys[column.name], {})[site] = column
     features = []
     with Problems() as problems:
         for by_site in views.values():
@@ -107,17 +124,12 @@ def agreed_features(columns: Mapping[str, Sequence[Column]]) -> tuple[Feature, .
                 [site for site, column in by_site.items() if column.holds == holds]
                 for holds in ("numbers", "text")
             )
-            if absent := [site for site in columns if site not in by_site]:
-                problems.append(
-                    f"There is no column '{name}' at {some(absent)}. Add it there, if need be empty, "
-                    "or list it in dataset.drop."
-                )
-            elif numbers and text:
+            if numbers and text:
                 problems.append(
                     f"'{name}' holds numbers at {some(numbers)}, but text at {some(text)}. Write it alike, "
                     "or list it in dataset.categorical."
                 )
-            elif feature := _feature(name, list(by_site.values())):
+            elif feature := _feature(name, list(by_site.values()), lacking=len(by_site) < len(columns)):
                 features.append(feature)
                 if len(feature.categories or ()) > MAX_CATEGORIES:
                     problems.append(
@@ -137,8 +149,8 @@ def agreed_features(columns: Mapping[str, Sequence[Column]]) -> tuple[Feature, .
     return tuple(features)
 
 
-def _feature(name: str, views: Sequence[Column]) -> Feature | None:
-    missing = any(view.missing for view in views)
+def _feature(name: str, views: Sequence[Column], lacking: bool) -> Feature | None:
+    missing = lacking or any(view.missing for view in views)
     if categories := in_order(category for view in views for category in view.categories):
         return Feature(name=name, categories=categories, flags_missing=missing)
     moments = pooled([view.moments for view in views])

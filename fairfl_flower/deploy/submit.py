@@ -14,6 +14,7 @@ from fairfl_flower.deploy.server_folder import ServerFolder
 from fairfl_flower.errors import Mistake, RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
 from fairfl_flower.report.findings import ABSENCES
+from fairfl_flower.runtime.cross_check import tell_disagreements
 from fairfl_flower.runtime.flower_app import app_files
 from fairfl_flower.runtime.preflight import require_privacy_cover
 from fairfl_flower.runtime.progress import announce
@@ -135,6 +136,7 @@ class Follower:
         if finished is None or finished <= self.finished:
             return
         if self.finished < 0:
+            tell_disagreements(self.folder)
             for site, reason in self.folder.left_out.items():
                 logger.warning("%s takes no part: %s.", site, reason.rstrip("."))
         # A resumed run's earlier rounds are not told again.

@@ -52,7 +52,9 @@ The figures below say nothing about how the model does there.</p></div>
 <div class="alert"><p><b>This run ended after round {{ run.rounds_completed }}</b>, because a site's privacy
 budget was spent. The results are those of the model so far.</p></div>
 {% endif %}
-{% for warning in run.warnings %}<div class="alert"><p>{{ warning }}</p></div>{% endfor %}
+{% for warning in run.warnings %}{% set words, _, lines = warning.partition("\\n") %}
+<div class="alert"><p>{{ words }}</p>{% if lines %}<pre>{{ lines }}</pre>{% endif %}</div>
+{% endfor %}
 {% if incomplete %}<div class="alert"><p>{{ incomplete }}</p></div>{% endif %}
 
 {% if untested|length < run.sites|length %}

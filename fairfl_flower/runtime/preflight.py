@@ -25,6 +25,7 @@ from fairfl_flower.models.expectations import require_whole_patches
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
+from fairfl_flower.runtime.cross_check import check_files
 from fairfl_flower.runtime.privacy_warnings import patient_warnings, privacy_warnings
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
 from fairfl_flower.runtime.scaling import scaled_for_model
@@ -96,6 +97,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     try:
         sites = simulated_sites(experiment, fresh=True)
         descriptions = {site: describe(data, experiment.privacy.min_count) for site, data in sites.items()}
+        across_sites = check_files(experiment, descriptions, resuming=checkpoint is not None)
         schema = agree(descriptions)
     except UserError as error:
         others = [
@@ -134,7 +136,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     warnings += privacy_warnings(experiment, counts)
     warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
-    return Findings(counts, _sites_notes(descriptions), warnings)
+    return Findings(counts, _sites_notes(descriptions), warnings + across_sites)
 
 
 def _problem(check: Callable[[], object]) -> list[str]:

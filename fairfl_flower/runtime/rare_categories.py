@@ -5,7 +5,7 @@ from itertools import chain
 
 from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.datasets.limits import MIN_ROWS_TOLD
-from fairfl_flower.datasets.names import fold, in_order, some
+from fairfl_flower.datasets.names import column_key, fold, in_order, some
 from fairfl_flower.datasets.profiles import rare_categories
 from fairfl_flower.datasets.schema import Description, Schema, agree
 from fairfl_flower.datasets.splits import SiteData
@@ -16,13 +16,13 @@ _EFFECT = "Such rows are kept, but the model cannot tell which category they are
 def rare_as_told(descriptions: Mapping[str, Description]) -> Iterator[str]:
     """For the report. No site names a rare category."""
     schema = agree(descriptions)
-    known = {fold(each.name): each for each in schema.features if each.categories}
+    known = {column_key(each.name): each for each in schema.features if each.categories}
     if known and any(view.privacy for view in descriptions.values()):
         yield _under_noise(schema)
     holders: dict[str, list[str]] = {}
     for site, view in descriptions.items():
         for name in view.profile.with_rare if view.profile else ():
-            holders.setdefault(fold(name), []).append(site)
+            holders.setdefault(column_key(name), []).append(site)
     for name, sites in holders.items():
         if feature := known.get(name):
             yield (
@@ -33,7 +33,7 @@ def rare_as_told(descriptions: Mapping[str, Description]) -> Iterator[str]:
 
 def rare_in_files(sites: Mapping[str, SiteData], schema: Schema, privacy: PrivacySettings) -> Iterator[str]:
     """For whoever holds all the files. Any privacy setting keeps the categories unnamed."""
-    known = {fold(each.name): each for each in schema.features if each.categories}
+    known = {column_key(each.name): each for each in schema.features if each.categories}
     if privacy.epsilon is not None:
         yield from [_under_noise(schema)] if known else []
         return
@@ -41,10 +41,10 @@ def rare_in_files(sites: Mapping[str, SiteData], schema: Schema, privacy: Privac
     lost: dict[str, dict[str, list[str]]] = {name: {} for name in known}
     for site, data in sites.items():
         for name, rare in rare_categories(data, fewest).items():
-            if feature := known.get(fold(name)):
+            if feature := known.get(column_key(name)):
                 encoded = set(map(fold, feature.categories or ()))
                 if left_out := [category for category in rare if fold(category) not in encoded]:
-                    lost[fold(name)][site] = left_out
+                    lost[column_key(name)][site] = left_out
     for name, by_site in lost.items():
         if by_site:
             names = "" if privacy.min_count else f": {some(in_order(chain(*by_site.values())))}"

@@ -24,6 +24,7 @@ from fairfl_flower.metrics.fairness import (
 )
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.privacy.receipt import PUBLIC, Receipt
+from fairfl_flower.runtime.cross_check import disagreements_in
 from fairfl_flower.runtime.personal_models import is_personal, personal_notes, simulated_personal_models
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import write_csv
@@ -132,7 +133,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         },
         "overall": overall,
         "beats_guessing": judged and judged.beats,
-        "warnings": [_guessing(judged)] if judged and not judged.beats else [],
+        "warnings": ([_guessing(judged)] if judged and not judged.beats else []) + disagreements_in(folder),
         "privacy": _privacy(folder, standing),
         "outcome": outcome,
         "events": [event for journal in folder.journals() for event in journal["events"]],

@@ -5,6 +5,7 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.exchange import Exchange
+from fairfl_flower.runtime.cross_check import check_at_opening
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.trees import Tree
@@ -32,6 +33,7 @@ def call_roll(grid: SealedGrid, folder: RunFolder, checkpoint: Tree | None) -> d
     if not known:
         folder.save_left_out({event["site"]: event["text"] for event in exchange.events})
         grid.narrow_to(list(described))
+        check_at_opening(folder, described)
     return known or described
 
 

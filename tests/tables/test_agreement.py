@@ -91,10 +91,10 @@ def test_sites_agree_though_one_lacks_a_class_a_category_and_a_columns_values(tw
 
 def test_sites_that_differ_are_all_named(two_files):
     with pytest.raises(UserError) as error:
-        two_files(clinic(), clinic().drop(columns="age").assign(sex=[0, 1] * 100))
-    absent, kinds = str(error.value).splitlines()
-    assert "no column 'age' at south" in absent
-    assert "'sex' holds numbers at south, but text at north" in kinds
+        two_files(clinic(), clinic().assign(age=["old", "young"] * 100, sex=[0, 1] * 100))
+    age, sex = str(error.value).splitlines()
+    assert "'age' holds numbers at north, but text at south" in age
+    assert "'sex' holds numbers at south, but text at north" in sex
 
 
 def test_a_code_is_one_category_however_a_site_writes_it(two_files):

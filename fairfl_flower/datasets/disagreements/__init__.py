@@ -1,0 +1,35 @@
+"""Where the sites' data contradict each other, found from their descriptions alone."""
+
+from collections.abc import Iterator, Mapping
+
+from fairfl_flower.datasets.disagreements import measurements, vocabularies
+from fairfl_flower.datasets.disagreements.columns import lined_up
+from fairfl_flower.datasets.disagreements.finding import Disagreement
+from fairfl_flower.datasets.names import column_key
+from fairfl_flower.datasets.schema import Description
+
+__all__ = ["Disagreement", "disagreements"]
+
+
+def disagreements(descriptions: Mapping[str, Description], label: str | None) -> Iterator[Disagreement]:
+    """`label` is the name of the label column, if the data has one."""
+    first = next(iter(descriptions.values()))
+    if len({(view.kind, view.shape, len(view.attributes)) for view in descriptions.values()}) > 1:
+        return  # `agree` refuses these.
+    yield from vocabularies.of_classes(label, {site: view.classes for site, view in descriptions.items()})
+    columns, misnamed = lined_up(descriptions)
+    yield from misnamed
+    attributes = {
+        column_key(attribute.name): {site: view.attributes[k].levels for site, view in descriptions.items()}
+        for k, attribute in enumerate(first.attributes)
+    }
+    for name, views in columns.items():
+        levels = attributes.pop(column_key(name), None)
+        binned = any("<" in level for own in (levels or {}).values() for level in own)
+        yield from vocabularies.of_feature(name, views, None if binned else levels)
+        yield from measurements.of_column(name, views, is_attribute=levels is not None)
+    for attribute in first.attributes:
+        if levels := attributes.get(column_key(attribute.name)):
+            yield from vocabularies.of_levels(attribute.name, levels)
+    if first.kind != "table":
+        yield from measurements.of_channels(descriptions)
