@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from fairfl_flower.deploy.deployed_run import serve_run
 from fairfl_flower.deploy.processes import die_with_parent
 from fairfl_flower.errors import Halted, RunFailed, UserError, as_failure
+from fairfl_flower.inference.influence import write_influence
 from fairfl_flower.report import write_report
 from fairfl_flower.runtime.local_grid import LocalGrid
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -53,6 +54,7 @@ def _complete(grid: Grid, context: Context, folder: RunFolder) -> None:
         (serve_run if folder.is_deployed else simulate)(grid, context, folder)
         folder.clear_leftovers()
     try:
+        write_influence(folder.path)
         write_report(folder.path)
     except UserError as error:
         raise Halted(str(error)) from error

@@ -1,6 +1,6 @@
 """The command that compares methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -90,7 +90,7 @@ def _print_comparison(folder: Path) -> None:
 
     read = read_comparison(folder)
     for title, rows in read.tables.items():
-        _print_rates(f"{title}: test" if title else "Test", rows)
+        _print_rates(f"{title}: test" if title else "Test", rows, read.rates)
         output.print_table(
             "Cost of a run",
             ["Method", "Seeds", "Seconds", "To sites", "From sites", "Sealing: bytes", "time"],
@@ -103,19 +103,22 @@ def _print_comparison(folder: Path) -> None:
     output.stdout.print(
         "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
     )
+    for title, methods in read.joinings.items():
+        for each in methods:
+            output.stdout.print(f"\nFrom alone to {each.strategy}{f', {title}' * bool(title)}:")
+            output.print_statements(each.statements())
     for sentence in read.caveats:
         output.stdout.print(sentence)
     output.stdout.print(f"Report: {folder / 'report.html'}")
 
 
-def _print_rates(title: str, rows: Sequence["Row"]) -> None:
-    from fairfl_flower.report.comparison import RATES
+def _print_rates(title: str, rows: Sequence["Row"], rates: Mapping[str, str]) -> None:
     from fairfl_flower.report.formats import percent, signed
 
     baseline = next((row.baseline.entry.strategy for row in rows if row.baseline), None)
     headings = ["Metric, method", "Mean", *([f"Against {baseline}", "Verdict"] if baseline else [])]
     lines = []
-    for metric, heading in RATES.items():
+    for metric, heading in rates.items():
         lines.append([heading])
         for row in rows:
             result = row.result(metric)

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
+    from fairfl_flower.report.lead import Statement
     from fairfl_flower.report.summary import Site, Summary
 
 # Without markup, so that a group named "[red]" stays text.
@@ -82,12 +83,17 @@ def percent(rate: float | None) -> str:
 
 
 def print_results(summary: dict[str, Any]) -> None:
+    from fairfl_flower.report.breakdown import Breakdown
     from fairfl_flower.report.findings import absences
+    from fairfl_flower.report.lead import how_tested, lead
+    from fairfl_flower.report.naming import Naming
     from fairfl_flower.report.summary import Summary
 
     run = Summary.model_validate(summary)
     sites = list(run.sites.items())
-    title = "{strategy} on {dataset}, {rounds_completed} rounds: test split, in %".format_map(summary)
+    results = Breakdown.of(run, Naming.read(summary["folder"], run))
+    rounds = f", {run.rounds_completed} rounds" * (not run.evaluation)
+    title = f"{run.strategy} on {run.dataset}{rounds}: {how_tested(results)}, in %"
     if len(sites) > MAX_ROWS:
         title += f" (the {MAX_ROWS} worst served of {len(sites)} sites)"
         sites = [(name, run.sites[name]) for name in run.sites_worst_first()[:MAX_ROWS]]
@@ -98,6 +104,7 @@ def print_results(summary: dict[str, Any]) -> None:
     stdout.print(
         "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
     )
+    print_statements(lead(results))
     _print_privacy(run)
     for note in summary["notes"]:
         stdout.print(f"Note: {note}")
@@ -111,6 +118,14 @@ def print_results(summary: dict[str, Any]) -> None:
     if absent := absences(run):
         more = [f"The report has {len(absent) - MAX_ABSENCES:,} more."] * (len(absent) > MAX_ABSENCES)
         stdout.print("Warning:", *absent[:MAX_ABSENCES], *more)
+
+
+def print_statements(statements: Sequence["Statement"]) -> None:
+    """In ASCII, which every terminal has."""
+    if statements:
+        plain = str.maketrans({"“": '"', "”": '"', "≤": "<=", "≥": ">="})
+        lines = (f"- {each.headline} {each.detail}".strip().translate(plain) for each in statements)
+        stdout.print("", *lines, "", sep="\n")
 
 
 def _figure(site: "Site", metric: str) -> str:

@@ -1,8 +1,13 @@
 """The commands for one run."""
 
+from typing import Annotated
+
+import typer
+
 import fairfl_flower as fairfl
 from fairfl_flower.cli import output
 from fairfl_flower.cli.options import Assignments, Engine, Files, Out, RunDir, TensorBoard, settings_from
+from fairfl_flower.report import MIN_COUNT
 
 
 def run(
@@ -38,8 +43,14 @@ def check(files: Files = None, assignments: Assignments = None) -> None:
     output.print_findings(fairfl.check(*files or [], settings=settings))
 
 
-def report(folder: RunDir, tensorboard: TensorBoard = None) -> None:
-    """Write a run's or a comparison's report.html again."""
+def report(
+    folder: RunDir,
+    min_count: Annotated[
+        int, typer.Option(metavar="N", help="The fewest test examples in a cell of the shareable copy.")
+    ] = MIN_COUNT,
+    tensorboard: TensorBoard = None,
+) -> None:
+    """Write a run's or a comparison's reports again."""
     log = output.tensorboard_logger(tensorboard)
-    output.stdout.print(f"Report: {fairfl.write_report(folder)}")
+    output.stdout.print(f"Report: {fairfl.write_report(folder, min_count=min_count)}")
     log(folder)

@@ -107,10 +107,14 @@ class Run(_Result):
         return _with_numbers(pd.DataFrame(rows, columns=columns), text=_NAMES)
 
     def _repr_html_(self) -> str:
+        from fairfl_flower.report.breakdown import Breakdown
+        from fairfl_flower.report.lead import lead
+
         title = (
             f"{self['strategy']} on {self['dataset']}: test results after {self['rounds_completed']} rounds"
         )
-        return _html(title, self.sites, self.get("warnings", ()), self.folder)
+        found = [f"{each.headline} {each.detail}" for each in lead(Breakdown.read(self.folder))]
+        return _html(title, self.sites, [*found, *self.get("warnings", ())], self.folder)
 
 
 class Comparison(_Result):
@@ -120,6 +124,13 @@ class Comparison(_Result):
     def table(self) -> "pd.DataFrame":
         """comparison.csv: means over the seeds, differences from FedAvg, and verdicts."""
         return _frame(self["rows"])
+
+    @property
+    def joining(self) -> "pd.DataFrame":
+        """joining.csv: each site's change from `alone` to each other method. Empty without `alone`."""
+        from fairfl_flower.report.comparison import read_comparison
+
+        return _frame(read_comparison(self.folder).joining_records())
 
     @property
     def runs(self) -> dict[str, Run]:

@@ -10,7 +10,10 @@ from typing import Any
 
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.metrics.paired import Estimate, estimate, paired_difference, verdict
+from fairfl_flower.report import joining
 from fairfl_flower.report.formats import counted, listed
+from fairfl_flower.report.joining import Tested
+from fairfl_flower.report.joining_figure import Joining
 from fairfl_flower.report.manifest import Entry, Manifest
 from fairfl_flower.report.summary import Summary, read_summary
 
@@ -24,6 +27,8 @@ RATES = {
     "tprd": "TPRD",
     "tprsd": "TPRSD",
 }
+# Of all sites' examples together. Older runs have none.
+POOLED_AUC = {"pooled_auc": "Pooled AUC"}
 MAX_NOTES = 10
 _ADVERSARY = re.compile(r"clients\.adversaries\.(.+)\.kind")
 LOWER_IS_BETTER = ("tprd", "tprsd")
@@ -52,11 +57,15 @@ class Row:
     # The sites, and None for all of them, of which some completed run lacks a group or all results.
     incomplete: set[str | None] = field(default_factory=set)
     baseline: "Row | None" = None
+    # The method's own name, which a preset's may hide.
+    method: str = ""
+    # By seed.
+    tested: dict[int, Tested] = field(default_factory=dict)
 
     def result(self, metric: str, site: str | None = None) -> Result:
         values = self.values.get((site, metric), {})
-        value, difference = _within(estimate(values.values()), 0, 1 if metric in RATES else math.inf), None
-        if self.baseline and metric in RATES:
+        value, difference = _within(estimate(values.values()), 0, math.inf if metric in COSTS else 1), None
+        if self.baseline and metric not in COSTS:
             difference = paired_difference(values, self.baseline.values.get((site, metric), {}))
         judged = verdict(difference, higher_is_better=metric not in LOWER_IS_BETTER)
         if self.baseline and site in self.incomplete | self.baseline.incomplete:
@@ -72,6 +81,20 @@ class Comparison:
     # Run -> what happened.
     not_completed: dict[str, str]
     caveats: list[str]
+    # By table, each method against `alone`.
+    joinings: dict[str, list[Joining]]
+    # The fewest test examples, but for none, of any group at any site.
+    smallest_cell: float
+
+    @property
+    def rates(self) -> dict[str, str]:
+        has_auc = any((None, "pooled_auc") in row.values for rows in self.tables.values() for row in rows)
+        return RATES | POOLED_AUC if has_auc else RATES
+
+    def joining_records(self) -> Iterator[dict[str, Any]]:
+        for title, rows in self.tables.items():
+            for each in self.joinings[title]:
+                yield from (rows[0].entry.varied | row for row in joining.records(each.strategy, each.places))
 
     @property
     def columns(self) -> list[str]:
@@ -80,7 +103,7 @@ class Comparison:
     def records(self) -> Iterator[dict[str, Any]]:
         """The rows of comparison.csv: each method over all sites, then by site."""
         for row in (row for rows in self.tables.values() for row in rows):
-            overall = [(None, metric) for metric in (*RATES, *COSTS)]
+            overall = [(None, metric) for metric in (*self.rates, *COSTS)]
             for site, metric in [*overall, *(key for key in row.values if key[0] is not None)]:
                 result = row.result(metric, site)
                 numbers = (*_cells(result.value), *_cells(result.difference))
@@ -93,7 +116,7 @@ def read_comparison(folder: Path) -> Comparison:
     tables: dict[str, list[Row]] = {}
     notes: list[str] = []
     guessing: list[str] = []
-    not_completed, partly_tested, thin, withheld = {}, [], 0, 0
+    not_completed, partly_tested, thin, withheld, smallest = {}, [], 0, 0, math.inf
     for entry in manifest.entries:
         title = ", ".join(f"{key} = {value}" for key, value in entry.varied.items())
         tables.setdefault(title, []).append(row := Row(entry))
@@ -104,9 +127,11 @@ def read_comparison(folder: Path) -> Comparison:
                 not_completed[run] = (summary and summary.error) or manifest.errors.get(run, "Not finished.")
                 continue
             row.completed.append(seed)
+            row.method, row.tested[seed] = summary.strategy, Tested.read(folder / run, summary)
             for site, metric, value in _measures(summary):
                 row.values.setdefault((site, metric), {})[seed] = value
             sites = summary.sites.values()
+            smallest = min([smallest, *(cell.n for site in sites for cell in site.groups.values() if cell.n)])
             if lacking := [name for name, site in summary.sites.items() if site.accuracy is None]:
                 row.incomplete |= {None, *lacking}
             partly_tested += [run] * (not all(site.tested for site in sites))
@@ -129,7 +154,17 @@ def read_comparison(folder: Path) -> Comparison:
         )
     if guessing:
         caveats.insert(0, f"The model is no better than always guessing one class in {listed(guessing)}.")
-    return Comparison(manifest, tables, not_completed, caveats)
+    joinings = {title: list(_joinings(rows)) for title, rows in tables.items()}
+    return Comparison(manifest, tables, not_completed, caveats, joinings, smallest)
+
+
+def _joinings(rows: list[Row]) -> Iterator[Joining]:
+    """`pooled` is no way of joining: the data would have to leave the sites."""
+    alone = next((row for row in rows if row.method == joining.ALONE), None)
+    for row in rows:
+        is_federated = row.method not in (joining.ALONE, joining.POOLED)
+        if alone and is_federated and (places := joining.from_joining(alone.tested, row.tested)):
+            yield Joining(row.entry.strategy, places, len(places.keys() - {None}))
 
 
 def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
@@ -143,6 +178,8 @@ def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
             yield None, metric, fmean(rates.values())
         if rates and whole and metric == "wtpr":
             yield None, "worst_site_wtpr", min(rates.values())
+    if summary.overall and summary.overall.auc is not None:
+        yield None, "pooled_auc", summary.overall.auc
     cost = summary.cost
     shares = cost.sealing_bytes / (cost.bytes_down + cost.bytes_up), cost.sealing_seconds / cost.seconds
     for metric, value in zip(COSTS, (cost.seconds, cost.bytes_down, cost.bytes_up, *shares), strict=True):
@@ -151,9 +188,9 @@ def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
 
 def _caveats(manifest: Manifest, partly_tested: list[str], thin: int) -> Iterator[str]:
     if not any(entry.is_baseline for entry in manifest.entries):
-        yield "fedavg is not among the methods, so there are no differences and no verdicts."
+        yield "fedavg is not among the methods, so there are no differences from it to judge."
     if len(manifest.seeds) == 1:
-        yield "With one seed there are no intervals and no verdicts: any difference may be chance."
+        yield "With one seed, the means have no intervals and no verdicts: any difference may be chance."
     keys = [*manifest.shared_settings, *(key for entry in manifest.entries for key in entry.settings)]
     if cheats := dict.fromkeys(found[1] for key in keys if (found := _ADVERSARY.fullmatch(key))):
         yield (

@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 from fairfl_flower.metrics.paired import Estimate
 from fairfl_flower.report.charts import COLOURS, Axis
-from fairfl_flower.report.comparison import COSTS, RATES, Comparison, Row
+from fairfl_flower.report.comparison import COSTS, Comparison, Row
 from fairfl_flower.report.comparison_template import COMPARISON_PAGE
 from fairfl_flower.report.formats import share, size
-from fairfl_flower.report.layout import render
+from fairfl_flower.report.joining_figure import MAX_ROWS, in_units
+from fairfl_flower.report.joining_template import SHAREABLE_COMPARISON
+from fairfl_flower.report.layout import MAX_LISTED, render
 
 LABEL_HEIGHT = 16
 
@@ -33,18 +36,48 @@ class Plot:
     marks: list[Mark]
 
 
-def comparison_page(comparison: Comparison, folder: Path) -> str:
+def comparison_page(comparison: Comparison, folder: Path, min_count: int) -> str:
     manifest = comparison.manifest
     return render(
         COMPARISON_PAGE,
-        comparison=comparison,
-        seeds=manifest.seeds,
+        **_common(comparison, min_count),
+        shareable=False,
+        joinings=comparison.joinings,
         shared=manifest.shared_settings,
-        rates=RATES,
+        rates=comparison.rates,
         costs=cost_cells,
         plots={title: _plot(rows) for title, rows in comparison.tables.items()},
         reports={run for run in manifest.runs if (folder / run / "report.html").exists()},
     )
+
+
+def shareable_comparison(comparison: Comparison, min_count: int) -> str:
+    rates = comparison.rates
+    if comparison.smallest_cell < min_count:
+        # The others may each be the rate of one small cell.
+        rates = {key: rates[key] for key in ("accuracy", "pooled_auc") if key in rates}
+    return render(
+        SHAREABLE_COMPARISON,
+        **_common(comparison, min_count),
+        shareable=True,
+        joinings={
+            title: [each.without_small(min_count) for each in methods]
+            for title, methods in comparison.joinings.items()
+        },
+        dataset=comparison.manifest.shared_settings.get("dataset.name"),
+        rates=rates,
+    )
+
+
+def _common(comparison: Comparison, min_count: int) -> dict[str, Any]:
+    return {
+        "comparison": comparison,
+        "seeds": comparison.manifest.seeds,
+        "min_count": min_count,
+        "in_units": in_units,
+        "max_rows": MAX_ROWS,
+        "max_listed": MAX_LISTED,
+    }
 
 
 def cost_cells(row: Row) -> list[str]:

@@ -7,6 +7,7 @@ Methods compared{{ " on " ~ shared["dataset.name"] if "dataset.name" in shared }
 {%- endblock %}
 {% block body %}
 {% import "parts" as parts %}
+{% import "joining" as joining with context %}
 {% macro head(first) %}
 <thead><tr><th>Method</th><th>{{ first }}</th>
 {% for heading in rates.values() %}<th>{{ heading }}</th>{% endfor %}</tr></thead>
@@ -22,6 +23,11 @@ The figures cover only the others, which can flatter a method that fails on its 
 {% endfor %}
 {% if comparison.not_completed|length > 20 %}<p>These are the first 20.</p>{% endif %}
 </div>
+{% endif %}
+{% for title, methods in joinings.items() if methods %}{{ joining.section(title, methods) }}{% endfor %}
+{% if comparison.smallest_cell < min_count %}
+<div class="alert"><p><b>Some figures here are of under {{ min_count }} test examples</b>, which can tell of
+single patients. To share the results, use report-shareable.html.</p></div>
 {% endif %}
 {% if comparison.caveats %}
 <div class="notice">{% for sentence in comparison.caveats %}<p>{{ sentence }}</p>{% endfor %}</div>
@@ -117,7 +123,7 @@ With too few seeds there is none.</dd>
 <dt>Seed</dt><dd>It fixes the split, the sensor noise and the starting model, alike for all methods.
 The intervals cover the seeds, not other data.</dd>
 <dt>Over sites</dt><dd>Worst site's WTPR is the lowest TPR of any group at any site. The others are means in
-which each site counts once. comparison.csv has each site.</dd>
+which each site counts once, but for the AUC of all examples pooled. comparison.csv has each site.</dd>
 {{ parts.glossary() }}
 <dt>A smaller gap</dt><dd>It can also come from serving the best group worse. Read it beside WTPR.</dd>
 <dt>Cost</dt><dd>Means over seeds. Runs that go at once slow each other. Sealing time is the server's.</dd>

@@ -27,6 +27,15 @@ def interval(bounds: Sequence[float] | None, digits: int = 1) -> str:
     return " to ".join(percent(bound, digits) for bound in bounds or ())
 
 
+def score(value: float | None) -> str:
+    """An AUC or a Brier score."""
+    return "undefined" if value is None else f"{value:.3f}"
+
+
+def score_interval(bounds: Sequence[float] | None) -> str:
+    return " to ".join(f"{bound:.2f}" for bound in bounds or ())
+
+
 def size(count: float) -> str:
     unit = sum(count >= 999.5 * 1000**k for k in range(4))
     return f"{count / 1000**unit:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"

@@ -7,6 +7,11 @@ from jinja2 import DictLoader, Environment, StrictUndefined
 
 from fairfl_flower.report import formats
 from fairfl_flower.report.charts import heat
+from fairfl_flower.report.joining_template import JOINING
+from fairfl_flower.report.results_template import RESULTS
+
+# Up to so many sites each get a row somewhere on a page.
+MAX_LISTED = 300
 
 PAGE = """\
 <!doctype html>
@@ -72,7 +77,42 @@ svg.plot { max-width: 720px; min-width: 320px }
   image-rendering: pixelated }
 .better { color: #006b4e; font-weight: 600 }
 .worse { color: #b3261e; font-weight: 600 }
-@media (max-width: 600px) {
+.lead { max-width: 52rem; margin: 12px 0; padding: 2px 0 2px 14px; border-left: 4px solid #c5ccd4 }
+.lead b { display: block }
+.lead.finding { border-color: #b3261e }
+.lead.finding b { font-size: 1.15rem; line-height: 1.3 }
+.lead.open { border-color: #e69f00 }
+.range { display: block; position: relative; width: 8.5rem; height: 12px; margin: 3px 0 2px auto;
+  background: #eceff2; color: #0072b2 }
+.range i, .range b, .range u { position: absolute; background: currentColor }
+.range i { top: 5px; height: 2px }
+.range b { top: 1px; width: 10px; height: 10px; margin-left: -5px; border-radius: 50% }
+.range u { left: 50%; height: 12px; width: 1px; color: #1b1f24 }
+.better .range, .worse .range { color: inherit }
+.total > * { border-bottom-color: #9aa3ad }
+svg.square { max-width: 340px }
+.lead, .alert, .notice { break-inside: avoid }
+h2, h3, summary { break-after: avoid }
+@media print {
+  body { font-size: 13px; padding: 0 }
+  .wide { overflow: visible }
+  table { font-size: 10px }
+  small { font-size: 8.5px }
+  th, td { padding: 3px 4px }
+  tr > :first-child { position: static; min-width: 0 }
+  .heat td, .heat th { padding: 2px; min-width: 0 }
+  .range { width: 5.5rem }
+  .charts { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
+  details:not([open]) { display: none }
+}
+@media screen and (max-width: 600px) {
+  body { padding: 20px 14px 40px }
+  th, td { padding: 6px }
+  .range { width: 6.5rem }
+  .joining { font-size: .8rem }
+  .joining th, .joining td { padding: 6px 3px; min-width: 0 }
+  .joining small { font-size: .66rem }
+  .joining .range { width: 5rem }
   dl { display: block }
   dd { margin-bottom: 6px }
   svg.plot { font-size: 16px }
@@ -147,13 +187,13 @@ def render(template: str, **values: Any) -> str:
 @cache
 def _compiled(template: str) -> Any:
     environment = Environment(
-        loader=DictLoader({"page": PAGE, "parts": PARTS}),
+        loader=DictLoader({"page": PAGE, "parts": PARTS, "results": RESULTS, "joining": JOINING}),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for each in ("counted", "interval", "listed", "percent", "plain", "share", "signed", "size"):
+    for each in ("counted", "interval", "listed", "percent", "plain", "share", "signed", "size", "score"):
         environment.filters[each] = getattr(formats, each)
-    environment.filters["heat"] = heat
+    environment.filters |= {"heat": heat, "score_interval": formats.score_interval}
     return environment.from_string(template)

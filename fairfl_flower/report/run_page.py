@@ -11,12 +11,17 @@ import numpy as np
 
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.report import findings, privacy
+from fairfl_flower.report.breakdown import Breakdown
+from fairfl_flower.report.charts import Axis
 from fairfl_flower.report.curves import trace_figures, validation_figure
-from fairfl_flower.report.formats import HEADINGS, label, plain
-from fairfl_flower.report.layout import render
+from fairfl_flower.report.formats import HEADINGS, counted, label, plain
+from fairfl_flower.report.layout import MAX_LISTED, render
+from fairfl_flower.report.lead import how_decided, how_tested, lead
+from fairfl_flower.report.results_template import SHAREABLE_PAGE
 from fairfl_flower.report.run import RunFiles
 from fairfl_flower.report.run_template import RUN_PAGE
-from fairfl_flower.report.summary import Summary, read_summary
+from fairfl_flower.report.summary import Summary
+from fairfl_flower.report.suppression import small_cells
 
 MAX_COLUMNS, MAX_ROWS, MAX_SETTINGS_LINES = 12, 30, 200
 
@@ -28,15 +33,22 @@ class OutcomeTable:
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def run_page(folder: Path) -> str:
-    summary, files = read_summary(folder), RunFiles(folder)
+def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
+    summary, files = results.naming.renamed(results.summary), RunFiles(folder)
     sites, groups = summary.sites_worst_first(), summary.groups_worst_first()
+    traces = (point._replace(group=results.naming.group(point.group)) for point in files.traces())
+    table_sites = _shown(summary.sites, sites, MAX_ROWS)
     cells = [cell for site in summary.sites.values() for cell in site.groups.values()]
     worst = findings.worst_cells(summary, small=False)
     values, tables = _outcome(summary, sites, groups)
     return render(
         RUN_PAGE,
+        **_in_words(results),
         run=summary,
+        min_count=min_count,
+        has_small_cells=small_cells(results, min_count),
+        more_sites=[name for name in summary.sites if name not in table_sites] * (len(sites) <= MAX_LISTED),
+        auc_by_site=not results.positive and any(site.auc is not None for site in summary.sites.values()),
         untested=[name for name, site in summary.sites.items() if not site.tested],
         worst=worst,
         worst_small=[
@@ -51,14 +63,13 @@ def run_page(folder: Path) -> str:
         group_count=len(groups),
         map_sites=_shown(summary.sites, sites, MAX_COLUMNS),
         map_groups=_shown(summary.groups, groups, MAX_ROWS),
-        table_sites=_shown(summary.sites, sites, MAX_ROWS),
+        table_sites=table_sites,
         overall=None if summary.shared_test_set else summary.overall,
         headings=HEADINGS,
         validation=validation_figure(files.validation(), summary),
-        traces=trace_figures(files.traces(), summary),
+        traces=trace_figures(traces, summary),
         outcome_values=values,
         outcome_tables=tables,
-        max_rows=MAX_ROWS,
         events=findings.events_by_kind(summary),
         max_events=findings.MAX_EVENTS,
         absences=findings.absences(summary),
@@ -70,6 +81,34 @@ def run_page(folder: Path) -> str:
         settings=files.settings().splitlines(),
         max_settings_lines=MAX_SETTINGS_LINES,
     )
+
+
+def shareable_page(results: Breakdown, min_count: int) -> str:
+    """Of results that are already suppressed. Notes, warnings and settings stay out: they may hold counts."""
+    summary = results.summary
+    return render(
+        SHAREABLE_PAGE,
+        **_in_words(results),
+        title=f"{summary.strategy} on {summary.dataset}",
+        about=f"{counted(len(summary.sites), 'site')} · model {summary.model}",
+        lacking=sum(not site.tested or bool(site.withheld_groups) for site in summary.sites.values()),
+        min_count=min_count,
+        site_names=list(results.sites.rows)[:MAX_LISTED],
+        privacy=privacy.statements(summary),
+    )
+
+
+def _in_words(results: Breakdown) -> dict[str, Any]:
+    figures = results.overall and results.overall.figures
+    return {
+        "results": results,
+        "statements": lead(results),
+        "how_tested": how_tested(results),
+        "how_decided": how_decided(results),
+        "calibration": results.positive and figures and figures.calibration,
+        "axes": (Axis.around([0, 100], 48, 308), Axis.around([0, 100], 268, 8)),
+        "max_rows": MAX_ROWS,
+    }
 
 
 def _shown(names: Iterable[str], worst_first: Sequence[str], most: int) -> list[str]:

@@ -5,6 +5,7 @@ RUN_PAGE = r"""
 {% block title %}{{ run.strategy }} on {{ run.dataset }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
+{% import "results" as show with context %}
 {% macro cell_in_words(each) %}
 <li><b>Group “{{ each.group }}” at {{ each.sites|listed }}:</b> the model gets
 {{- " about" if run.sites[each.sites[0]].count_noise }} {{ each.cell.correct }} of
@@ -18,11 +19,14 @@ rate is likely {{ each.cell.ci|interval(0) }}%.</li>
 {%- set bound = site.bound(metric) %}
 {%- if bound %}<small>{{ bound[0] }} {{ bound[1]|percent }}</small>{% endif %}</td>
 {% endfor %}
+{% if auc_by_site %}
+<td>{{ site.auc|score }}<small class="quiet">{{ site.ci.get("auc")|score_interval }}</small></td>
+{% endif %}
 <td class="text">{{ site.worst_group|plain }}
 {% if site.worst_group in site.groups and site.groups[site.worst_group].small %}
 <small class="quiet">too small to judge</small>
 {% endif %}
-</td><td>{{ site.training_examples if site.training_examples is not none }}</td></tr>
+</td><td>{{ site.training_examples or "" }}</td></tr>
 {% endmacro %}
 {% macro group_table() %}
 <div class="wide"><table class="heat">
@@ -38,8 +42,10 @@ rate is likely {{ each.cell.ci|interval(0) }}%.</li>
 {% endmacro %}
 
 <p class="quiet">{{ run.sites|length|counted("site") }} · {{ group_count|counted("group") }} ·
-model {{ run.model }} · {{ run.rounds_completed }} of {{ run.rounds_planned|counted("round") }} ·
-seed {{ run.seed }}</p>
+model {{ run.model }} ·
+{% if not run.evaluation %}
+{{ run.rounds_completed }} of {{ run.rounds_planned|counted("round") }} ·{% endif %}
+ seed {{ run.seed }} · {{ how_tested }}</p>
 {% if run.status == "failed" %}
 <div class="alert"><p><b>This run failed.</b>
 {{ "It has no test results." if untested|length == run.sites|length }}
@@ -52,12 +58,18 @@ The figures below say nothing about how the model does there.</p></div>
 <div class="alert"><p><b>This run ended after round {{ run.rounds_completed }}</b>, because a site's privacy
 budget was spent. The results are those of the model so far.</p></div>
 {% endif %}
-{% for warning in run.warnings %}{% set words, _, lines = warning.partition("\\n") %}
-<div class="alert"><p>{{ words }}</p>{% if lines %}<pre>{{ lines }}</pre>{% endif %}</div>
-{% endfor %}
 {% if incomplete %}<div class="alert"><p>{{ incomplete }}</p></div>{% endif %}
 
-{% if untested|length < run.sites|length %}
+{{ show.lead() }}
+{% for warning in run.warnings %}{% set words, _, lines = warning.partition("\n") %}
+<div class="alert"><p>{{ words }}</p>{% if lines %}<pre>{{ lines }}</pre>{% endif %}</div>
+{% endfor %}
+{% if has_small_cells %}
+<div class="alert"><p><b>This page has cells of under {{ min_count }} test examples</b>, which can tell of
+single patients. To share the results, use report-shareable.html.</p></div>
+{% endif %}
+
+{% if untested|length < run.sites|length and not results.attributes and results.naming.classes|length != 2 %}
 <h2>Who is served worst</h2>
 {% if worst %}
 <ol>{% for each in worst %}{{ cell_in_words(each) }}{% endfor %}</ol>
@@ -71,18 +83,20 @@ budget was spent. The results are those of the model so far.</p></div>
 <ul>{% for each in worst_small %}{{ cell_in_words(each) }}{% endfor %}</ul>
 {% endif %}
 {% endif %}
-{% set tested_alike = run.shared_test_set and untested|length < run.sites|length %}
-{% if tested_alike or run.notes %}
-<div class="notice">
-{% if tested_alike %}
-<p>All sites were tested on the same examples, each through its own sensor. Their results are not
-independent, so nothing here pools them.</p>
-{% endif %}
-{% for note in run.notes %}<p>{{ note }}</p>{% endfor %}
-</div>
-{% endif %}
-
 {% if untested|length < run.sites|length %}
+{{ show.pooled() }}
+{% if results.positive %}
+<h2>Each site</h2>
+{% if table_sites|length < run.sites|length %}
+<p>Of {{ run.sites|length|counted("site") }}, the {{ table_sites|length }} with the surest signs of a poorly
+served group.{{ "" if more_sites else " summary.json has all." }}</p>
+{% endif %}
+{{ show.table(results.sites, table_sites) }}
+{% if more_sites %}
+<details><summary>The other {{ more_sites|length|counted("site") }}</summary>
+{{ show.table(results.sites, more_sites) }}</details>
+{% endif %}
+{% endif %}
 <h2>Each group at each site</h2>
 <p>The share of a group's test examples that the model gets right (its TPR), with the 95% interval and
 the count. Darker is worse.
@@ -118,7 +132,7 @@ AUC {{ "%.2f"|format(cell.auc) if cell and cell.auc is not none else "undefined"
 </details>
 {% endif %}
 
-<h2>Each site</h2>
+<h2>Each site's spread over its groups</h2>
 <p>Test results in %, with 95% intervals.
 {% if table_sites|length < run.sites|length %}
 Shown: the {{ table_sites|length }} worst served of {{ run.sites|length|counted("site") }}.
@@ -127,14 +141,28 @@ summary.json has all.
 </p>
 <div class="wide"><table>
 <thead><tr><th>Site</th>{% for heading in headings.values() %}<th>{{ heading }}</th>{% endfor %}
+{% if auc_by_site %}<th>AUC</th>{% endif %}
 <th class="text">Worst group</th><th>Training examples</th></tr></thead>
 {% for name in table_sites %}{{ site_row(name, run.sites[name]) }}{% endfor %}
 {% if overall %}{{ site_row("All sites", overall) }}{% endif %}
 </table></div>
-<dl class="quiet">{{ parts.glossary() }}
+<h2>How to read this</h2>
+<dl class="quiet">{{ show.glossary() }}{{ parts.glossary() }}
 <dt>95% interval</dt><dd>How far the true figure may lie from this one, given the number of test examples.
 Those over groups allow for any group being the worst or best, so they are wider than one cell's.
 None covers another seed or other kinds of data.</dd></dl>
+{% endif %}
+
+{% set tested_alike = run.shared_test_set and untested|length < run.sites|length %}
+{% if tested_alike or run.notes %}
+<h2>About the data</h2>
+<div class="notice">
+{% if tested_alike %}
+<p>All sites were tested on the same examples, each through its own sensor. Their results are not
+independent, so nothing here pools them.</p>
+{% endif %}
+{% for note in run.notes %}<p>{{ note }}</p>{% endfor %}
+</div>
 {% endif %}
 
 {% if validation %}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
+import yaml
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from fairfl_flower.errors import UserError
@@ -34,7 +35,58 @@ class Cell(BaseModel):
         return 0 < (self.n or 0) < SMALL_GROUP
 
 
-class Site(BaseModel):
+class Risk(BaseModel):
+    """Of some examples, the mean probability of the positive class, and the share that have it."""
+
+    predicted: float
+    observed: float
+    ci: tuple[float, float] | None = None
+
+
+class Calibration(Risk):
+    bins: list[Risk] = []
+
+
+class Comparator(BaseModel):
+    n: int | None = None
+    auc: float | None = None
+    model_auc: float | None = None
+    ci: dict[str, tuple[float, float] | None] = {}
+
+
+class Figures(BaseModel):
+    """Older runs have none of these."""
+
+    auc: float | None = None
+    brier: float | None = None
+    ppv: float | None = None
+    npv: float | None = None
+    ci: dict[str, tuple[float, float] | None] = {}
+    calibration: Calibration | None = None
+    comparator: Comparator | None = None
+
+
+class Level(Figures):
+    """The examples with one value of an attribute."""
+
+    classes: dict[str, Cell]
+    count_noise: float = 0
+
+
+class Rule(BaseModel):
+    threshold: float | None = None
+
+
+class Decision(BaseModel):
+    positive: str
+    by: str = "shared"
+    sensitivity: float | None = None
+    specificity: float | None = None
+    calibrate: bool = False
+    rule: Rule | None = None
+
+
+class Site(Figures):
     training_examples: int | None = None
     accuracy: Rate | None
     balanced_accuracy: float | None = None
@@ -42,7 +94,6 @@ class Site(BaseModel):
     btpr: Rate | None
     tprd: Rate | None
     tprsd: Rate | None
-    ci: dict[str, tuple[float, float] | None]
     worst_group: str | None
     groups: dict[str, Cell]
     groups_held: list[str] = []
@@ -51,6 +102,9 @@ class Site(BaseModel):
     reported_only: dict[str, Rate | None] | None = None
     count_noise: float = 0
     logit_offsets: list[float] | None = None
+    attributes: dict[str, dict[str, Level]] = {}
+    strata: dict[str, Level] = {}
+    decision: Rule | None = None
 
     @model_validator(mode="after")
     def _no_figure_lacks_a_group(self) -> Self:
@@ -120,15 +174,27 @@ class Summary(BaseModel):
     outcome: dict[str, Any]
     events: list[Event]
     cost: Cost
+    positive_class: str | None = None
+    comparator: str | None = None
+    decision: Decision | None = None
+    folds: list[Any] = []
+    evaluation: dict[str, Any] | None = None
+
+    @property
+    def is_calibrated(self) -> bool:
+        return bool(self.decision and self.decision.calibrate)
 
     @property
     def groups(self) -> list[str]:
         return list(dict.fromkeys(group for site in self.sites.values() for group in site.groups))
 
     def sites_worst_first(self) -> list[str]:
-        """Those without a result come last."""
-        wtpr = {name: (site.reported_only or {}).get("wtpr", site.wtpr) for name, site in self.sites.items()}
-        return sorted(wtpr, key=lambda name: (wtpr[name] is None, wtpr[name]))
+        """By the most that a site's worst TPR may be, so that one missed example leads no list."""
+        most = {
+            name: min((cell.ci[1] for cell in site.groups.values() if cell.ci), default=2)
+            for name, site in self.sites.items()
+        }
+        return sorted(most, key=most.__getitem__)
 
     def groups_worst_first(self) -> list[str]:
         """By a group's lowest TPR at any site. Cells that are large enough to judge count first."""
@@ -163,7 +229,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Restore it from a copy.") from error
-    except (AttributeError, KeyError, TypeError, ValueError, csv.Error) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, csv.Error, yaml.YAMLError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         if isinstance(error, ValidationError):
             first = error.errors()[0]

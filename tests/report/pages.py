@@ -52,6 +52,25 @@ def make_run(folder, sites, *, traces=(), history=(), **changes):
     return folder
 
 
+def make_audit(folder, sites, levels=("F", "M"), **changes):
+    """A run on `died` by `sex`. A site lists (correct, n) for each level of class 0, and then of class 1."""
+    groups = [f"{outcome}/{level}" for outcome in "01" for level in levels]
+    pooled = site_entry(dict(zip(groups, np.sum(list(sites.values()), axis=0), strict=True)))
+    cells = {name: dict(zip(groups, own, strict=True)) for name, own in sites.items()}
+    make_run(folder, cells, **{"overall": pooled, "positive_class": "1"} | changes)
+    attributes = [{"name": "sex", "levels": levels, "missing": False}]
+    schema = {
+        "classes": ["0", "1"],
+        "groups": groups,
+        "strata": levels,
+        "attributes": attributes,
+        "shape": [3],
+    }
+    (folder / "schema.json").write_text(json.dumps(schema))
+    (folder / "config.yaml").write_text("dataset: {label: died}\n")
+    return folder
+
+
 def event(round, site, kind, text="something happened"):
     return {"round": round, "site": site, "kind": kind, "text": text}
 

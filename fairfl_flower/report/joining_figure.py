@@ -1,0 +1,138 @@
+"""The gain or loss from joining, in words and laid out for a page."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from fairfl_flower.metrics.gaps import ALPHA
+from fairfl_flower.report.formats import counted, listed, signed
+from fairfl_flower.report.joining import MEASURES, Change, Place, SiteChanges
+from fairfl_flower.report.lead import Statement
+
+# With more sites, a chart has them all, and the table those who lose most surely.
+MAX_ROWS, MAX_NAMED = 15, 6
+_IN_A_SENTENCE = {"accuracy": "in accuracy", "auc": "in AUC", "wtpr": "for its worst group"}
+
+
+@dataclass(frozen=True)
+class Joining:
+    strategy: str
+    places: Mapping[Place, SiteChanges]
+    # Of those compared, whether or not they are shown.
+    site_count: int
+    is_partial: bool = False
+
+    @cached_property
+    def sites(self) -> dict[str, SiteChanges]:
+        return {name: site for name, site in self.places.items() if name is not None}
+
+    @property
+    def measures(self) -> dict[str, str]:
+        held = {measure for site in self.places.values() for measure in site.changes}
+        return {measure: title for measure, title in MEASURES.items() if measure in held}
+
+    @property
+    def rows(self) -> list[str]:
+        """In their own order, or of many, those who lose most surely first."""
+        sites = self.sites
+        if len(sites) <= MAX_ROWS:
+            return list(sites)
+        return sorted(
+            sites, key=lambda name: min(each.interval()[1] for each in sites[name].changes.values())
+        )
+
+    def changes(self, measure: str) -> list[tuple[str, Change]]:
+        """From the greatest loss to the greatest gain."""
+        found = [
+            (name, site.changes[measure]) for name, site in self.sites.items() if measure in site.changes
+        ]
+        return sorted(found, key=lambda each: each[1].size)
+
+    @cached_property
+    def reaches(self) -> dict[str, float]:
+        """Half the width of each measure's scale."""
+        reaches = dict.fromkeys(self.measures, 0.05)
+        for site in self.places.values():
+            for measure, change in site.changes.items():
+                reaches[measure] = max(reaches[measure], *map(abs, change.interval()))
+        return reaches
+
+    def without_small(self, fewest: int) -> Self:
+        """A site keeps its worst group only if each of its groups is large."""
+        places = {
+            name: site._replace(
+                changes={
+                    measure: change
+                    for measure, change in site.changes.items()
+                    if measure == "accuracy" or site.smallest_group >= fewest
+                }
+            )
+            for name, site in self.places.items()
+            if site.examples >= fewest
+        }
+        return replace(self, places=places, is_partial=places != self.places)
+
+    def statements(self) -> list[Statement]:
+        return [*self._losers(), *self._winners(), *self._together()]
+
+    def _with_verdict(self, verdict: str, alpha: float = ALPHA) -> dict[str, str]:
+        """Each such site, with its figures in words. The largest changes come first."""
+        found = {
+            name: own
+            for name, site in self.sites.items()
+            if (own := {key: each for key, each in site.changes.items() if each.verdict(alpha) == verdict})
+        }
+        order = sorted(found, key=lambda name: -max(abs(each.size) for each in found[name].values()))
+        return {name: f"{name} ({_in_words(found[name])})" for name in order}
+
+    def _losers(self) -> Iterator[Statement]:
+        looks = self.site_count * len(self.measures)
+        losers, sure = self._with_verdict("worse"), self._with_verdict("worse", ALPHA / max(looks, 1))
+        if losers:
+            holds = f"only {listed(sure, MAX_NAMED)}" if sure else "none of them"
+            yield Statement(
+                "finding" if sure else "open",
+                f"Worse off with {self.strategy} than alone: {listed(losers, MAX_NAMED)}.",
+                f"In points: {listed(losers.values(), MAX_NAMED)}. Allowing for all {looks:,} comparisons, "
+                f"that holds for {'all of them' if sure.keys() == losers.keys() else holds}.",
+            )
+            return
+        lower = {
+            name: f"{name} ({_in_words(own)})"
+            for name in self.rows
+            if (own := {key: each for key, each in self.sites[name].changes.items() if each.size < -5e-4})
+        }
+        detail = f"Lower, but within chance, in points: {listed(lower.values(), MAX_NAMED)}." if lower else ""
+        if self.sites:
+            which = "No site on this page" if self.is_partial else "No site"
+            yield Statement(
+                "fact", f"{which} is shown to be worse off with {self.strategy} than alone.", detail
+            )
+
+    def _winners(self) -> Iterator[Statement]:
+        if winners := self._with_verdict("better"):
+            yield Statement(
+                "fact",
+                f"Better off in some respect: {len(winners):,} of {counted(len(self.sites), 'site')}.",
+                f"In points: {listed(winners.values(), MAX_NAMED)}.",
+            )
+        elif self.sites:
+            yield Statement("fact", "No single site is shown to be better off.")
+
+    def _together(self) -> Iterator[Statement]:
+        if together := self.places.get(None):
+            figures = [
+                f"{MEASURES[measure]} goes from {in_units(each.alone, measure)} to "
+                f"{in_units(each.joined, measure)} ({each.verdict()})."
+                for measure, each in together.changes.items()
+            ]
+            yield Statement("fact", "All sites together:", " ".join(figures))
+
+
+def in_units(value: float, measure: str) -> str:
+    return f"{value:.3f}" if measure == "auc" else f"{100 * value:.1f}%"
+
+
+def _in_words(changes: Mapping[str, Change]) -> str:
+    return ", ".join(f"{signed(each.size)} {_IN_A_SENTENCE[measure]}" for measure, each in changes.items())

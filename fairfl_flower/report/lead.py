@@ -1,0 +1,207 @@
+"""What a run found, in words: for the pages, the model card and the terminal."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from fairfl_flower.metrics.gaps import SMALLEST_GAP, Tally
+from fairfl_flower.report.breakdown import SITE, Breakdown, Gap, Row
+from fairfl_flower.report.formats import counted, interval, percent, score, score_interval
+from fairfl_flower.report.summary import Figures
+
+MAX_FINDINGS, MAX_SITE_FINDINGS, MAX_OPEN = 6, 3, 3
+
+
+class Statement(NamedTuple):
+    kind: Literal["finding", "open", "fact"]
+    headline: str
+    detail: str = ""
+
+
+def lead(results: Breakdown) -> list[Statement]:
+    """The groups pooled over the sites, then all examples, then the sites."""
+    statements = []
+    if results.summary.beats_guessing is False:
+        statements.append(Statement("finding", "The model has not been shown to beat guessing."))
+    statements += _pooled(results)
+    if results.overall and results.overall.n:
+        statements += _overall(results, results.overall)
+    return [*statements, *_sites(results)]
+
+
+def _pooled(results: Breakdown) -> Iterator[Statement]:
+    # Missed cases matter most.
+    gaps = sorted(results.pooled_gaps, key=lambda gap: gap.outcome != results.positive)
+    sure = [gap for gap in gaps if gap.shortfall.is_sure]
+    yield from _findings(results, sure, MAX_FINDINGS)
+    told = {(gap.table, gap.outcome) for gap in sure}
+    unsettled = []
+    for gap in gaps:
+        if (gap.table, gap.outcome) not in told:
+            told.add((gap.table, gap.outcome))
+            unsettled.append(gap)
+    if unsettled and not sure:
+        yield Statement("fact", _no_gap(results, "groups"), "That does not show that there is none.")
+    yield from (_unsettled(results, gap) for gap in unsettled[:MAX_OPEN])
+
+
+def _sites(results: Breakdown) -> Iterator[Statement]:
+    sure = list(islice((gap for gap in results.site_gaps if gap.shortfall.is_sure), MAX_SITE_FINDINGS + 1))
+    yield from _findings(results, sure, MAX_SITE_FINDINGS)
+    if results.site_gaps and not sure:
+        nearest, detail = results.site_gaps[0], ""
+        if nearest.shortfall.interval[1] > SMALLEST_GAP:
+            detail = f"This comes nearest. {_counts(results, nearest)} {_what_would_settle(results, nearest)}"
+        yield Statement("fact", _no_gap(results, "sites"), detail)
+
+
+def _no_gap(results: Breakdown, between: str) -> str:
+    return f"No gap between {between} is established{' in the cells that are shown' * results.is_partial}."
+
+
+def _findings(results: Breakdown, gaps: Sequence[Gap], most: int) -> Iterator[Statement]:
+    for gap in gaps[:most]:
+        shortfall = gap.shortfall
+        size = (
+            f"The gap is {percent(shortfall.size, 0)} points, and likely {interval(shortfall.interval, 0)}."
+        )
+        yield Statement("finding", f"The model {_harm(results, gap)}.", f"{_counts(results, gap)} {size}")
+    if len(gaps) > most:
+        yield Statement("fact", "Further gaps are established too.", "The tables show them.")
+
+
+def _unsettled(results: Breakdown, gap: Gap) -> Statement:
+    if (most := gap.shortfall.interval[1]) <= SMALLEST_GAP:
+        return Statement(
+            "fact",
+            f"For “{results.naming.outcome(gap.outcome)}”, any shortfall {_where(gap, gap.row)} is small.",
+            f"{_counts(results, gap)} It is likely under {percent(most)} points.",
+        )
+    return Statement(
+        "open",
+        f"Not settled: whether the model {_harm(results, gap)}.",
+        f"{_counts(results, gap)} {_what_would_settle(results, gap)}",
+    )
+
+
+def _what_would_settle(results: Breakdown, gap: Gap) -> str:
+    shortfall = gap.shortfall
+    needed = int(float(f"{shortfall.examples_needed:.2g}"))
+    size = percent(max(shortfall.size, SMALLEST_GAP), 0)
+    return (
+        f"That may be chance. To show a gap of {size} points would take about {counted(needed, 'more case')} "
+        f"of “{results.naming.outcome(gap.outcome)}” {_where(gap, gap.row)}, and more of the others in step."
+    )
+
+
+def _harm(results: Breakdown, gap: Gap) -> str:
+    outcome, where = results.naming.outcome(gap.outcome), _where(gap, gap.row)
+    if gap.outcome == results.positive:
+        return f"misses more cases of “{outcome}” {where}"
+    if results.positive:
+        return f"raises more false alarms {where}"
+    return f"gets “{outcome}” wrong more often {where}"
+
+
+def _where(gap: Gap, row: str) -> str:
+    return f"at {row}" if gap.table == SITE else f"among {row}" + (f" at {gap.site}" if gap.site else "")
+
+
+def _counts(results: Breakdown, gap: Gap) -> str:
+    if gap.against:
+        others = _where(gap, gap.against)
+    else:
+        others = "at the other sites" if gap.table == SITE else "among the others" + " there" * bool(gap.site)
+    verb = "finds" if gap.outcome == results.positive else "clears" if results.positive else "gets right"
+    return (
+        f"Of the cases of “{results.naming.outcome(gap.outcome)}”, it {verb} {_of(gap.shortfall.own)} "
+        f"{_where(gap, gap.row)}, against {_of(gap.shortfall.others)} {others}."
+    )
+
+
+def _of(tally: Tally) -> str:
+    return f"{'about ' * bool(tally.variance)}{tally.correct:,} of {tally.n:,} ({percent(tally.rate, 0)}%)"
+
+
+def _overall(results: Breakdown, overall: Row) -> Iterator[Statement]:
+    held, outcome = {name: each for name, each in overall.tallies.items() if each.n}, results.naming.outcome
+    if results.positive in held and results.negative in held:
+        cases, others = held[results.positive], held[results.negative]
+        alarms = Tally(others.n - others.correct, others.n, others.variance)
+        headline = f"Over all sites, it finds {_of(cases)} cases of “{outcome(results.positive)}”."
+        detail = f"It raises a false alarm for {_of(alarms)} of the others."
+    else:
+        hardest = min(held, key=lambda name: held[name].interval()[1])
+        headline = f"Over all sites, it gets {_of(sum(held.values(), Tally()))} test examples right."
+        if held.keys() != overall.tallies.keys() or len(held) < len(results.naming.classes):
+            headline = f"{headline[:-1]}, in the classes that are shown."
+        detail = f"Its weakest class is “{outcome(hardest)}”, with {_of(held[hardest])}."
+    figures = overall.figures
+    if figures and figures.auc is not None:
+        detail += (
+            f" Its AUC is {_score(figures.auc, figures.ci.get('auc'))}: 0.5 is chance, and 1 is perfect."
+        )
+    yield Statement("fact", headline, detail)
+    if figures:
+        yield from _against_score(results, figures)
+        yield from _as_risks(results, figures)
+
+
+def _against_score(results: Breakdown, figures: Figures) -> Iterator[Statement]:
+    if (other := figures.comparator) and other.auc is not None and other.model_auc is not None:
+        low, high = other.ci.get("difference") or (0, 0)
+        name = results.summary.comparator
+        verdict = "better than" if low > 0 else "less well than" if high < 0 else None
+        yield Statement(
+            "fact",
+            f"It ranks cases {verdict} {name}." if verdict else f"It cannot be told apart from {name}.",
+            f"Where that score is known, its AUC is {_score(other.auc, other.ci.get('auc'))}, and the "
+            f"model's is {_score(other.model_auc, other.ci.get('model_auc'))}.",
+        )
+
+
+def _as_risks(results: Breakdown, figures: Figures) -> Iterator[Statement]:
+    if not (results.positive and (fit := figures.calibration) and fit.ci):
+        return
+    if not fit.ci[0] <= fit.predicted <= fit.ci[1]:
+        advice = "" if results.summary.is_calibrated else " decision.calibrate corrects this."
+        yield Statement(
+            "open",
+            f"Its probabilities are too {'high' if fit.predicted > fit.observed else 'low'}.",
+            f"They average {percent(fit.predicted, 0)}%, while {percent(fit.observed, 0)}% of the "
+            f"examples are “{results.naming.outcome(results.positive)}”.{advice}",
+        )
+
+
+def _score(value: float, bounds: Sequence[float] | None) -> str:
+    return score(value) + (f" (likely {score_interval(bounds)})" if bounds else "")
+
+
+def how_tested(results: Breakdown) -> str:
+    summary = results.summary
+    if summary.evaluation:
+        return "an earlier run's model, with no training"
+    return f"{len(summary.folds)}-fold cross-validation" if summary.folds else "test split"
+
+
+def how_decided(results: Breakdown) -> str | None:
+    if not (decision := results.summary.decision):
+        return None
+    rules = (
+        [decision.rule]
+        if decision.by == "shared"
+        else [each.decision for each in results.summary.sites.values()]
+    )
+    thresholds = sorted(rule.threshold for rule in rules if rule and rule.threshold is not None)
+    words = ["The probabilities were calibrated on validation data."] * decision.calibrate
+    if thresholds:
+        span = " to ".join(dict.fromkeys(f"{100 * each:.3g}%" for each in (thresholds[0], thresholds[-1])))
+        aim = "sensitivity" if decision.sensitivity else "specificity"
+        words.append(
+            f"A case is called “{results.naming.outcome(decision.positive)}” from a probability of {span}"
+            f"{', by site' * (decision.by != 'shared')}. That was chosen on validation data, for a {aim} of "
+            f"{percent(getattr(decision, aim), 0)}%."
+        )
+    if words and results.summary.folds:
+        words.append("Each fold fitted its own, and the test results use those.")
+    return " ".join(words) or None

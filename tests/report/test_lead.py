@@ -1,0 +1,77 @@
+"""What a run's report says first."""
+
+import json
+
+import pytest
+
+from fairfl_flower.cli.output import print_results
+from fairfl_flower.report.naming import level_name
+from tests.report.pages import make_audit, make_run, report_of
+
+# No site has enough women who died to show that they are missed.
+HOSPITALS = {
+    "north": [(40, 45), (80, 90), (3, 8), (45, 58)],
+    "south": [(41, 45), (79, 90), (4, 7), (45, 58)],
+}
+
+
+def test_it_leads_with_the_pooled_gap_between_like_outcomes(tmp_path):
+    page = report_of(make_audit(tmp_path, HOSPITALS))
+    order = [
+        "test split The model misses more cases of “died = 1” among sex = F.",
+        "it finds 7 of 15 (47%) among sex = F, against 90 of 116 (78%) among sex = M",
+        "Over all sites, it finds 97 of 131 (74%)",
+        "false alarm for 30 of 270 (11%)",
+        "No gap between sites is established",
+        "pooled over the sites",
+        "Each site",
+    ]
+    assert sorted(order, key=page.text.index) == order
+    assert page.row("sex = F")[0].startswith("47% 7 of 15")
+    assert page.row("died = 1, sex = F")[0].endswith("3 of 8")
+    assert "1/F" not in page.text
+
+
+def test_sensitivity_is_never_set_against_specificity(tmp_path):
+    text = report_of(make_audit(tmp_path, {"north": [(9900, 10000)] * 2 + [(3000, 10000)] * 2})).text
+    assert "No gap between groups is established" in text
+    assert "any shortfall among sex = F is small" in text
+    assert "served worst" not in text
+
+
+def test_an_unsettled_gap_says_how_many_more_cases_it_takes(tmp_path):
+    text = report_of(make_audit(tmp_path, {"north": [(45, 50), (45, 50), (12, 20), (75, 100)]})).text
+    assert "Not settled: whether the model misses more cases of “died = 1” among sex = F" in text
+    assert "To show a gap of 15 points would take about 89 more cases of “died = 1” among sex = F" in text
+
+
+def test_a_gap_at_one_site_is_found_after_the_pooled_groups(tmp_path):
+    sites = {"north": [(90, 100)] * 4, "east": [(90, 100)] * 4, "south": [(40, 100)] * 2 + [(90, 100)] * 2}
+    text = report_of(make_audit(tmp_path, sites)).text
+    assert text.index("No gap between groups") < text.index("The model raises more false alarms at south.")
+    assert "clears 80 of 200 (40%) at south, against 360 of 400 (90%) at the other sites" in text
+
+
+def test_copies_of_a_test_set_are_compared_site_with_site(tmp_path):
+    sites = {name: {"flu": (correct, 100)} for name, correct in (("a", 90), ("b", 95), ("c", 50))}
+    text = report_of(make_run(tmp_path, sites, shared_test_set=True)).text
+    assert "50 of 100 (50%) at c, against 95 of 100 (95%) at b" in text
+
+
+def test_the_terminal_says_the_same(tmp_path, capsys):
+    summary = json.loads((make_audit(tmp_path, HOSPITALS) / "summary.json").read_text())
+    print_results(summary | {"folder": tmp_path, "notes": []})
+    assert 'misses more cases of "died = 1" among sex = F' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("level", "name"),
+    [
+        ("40<=age<65", "40 ≤ age < 65"),
+        ("age>=65", "age ≥ 65"),
+        ("missing", "age missing"),
+        ("<5", "age = <5"),
+    ],
+)
+def test_levels_read_naturally(level, name):
+    assert level_name("age", level) == name
