@@ -16,6 +16,7 @@ from fairfl_flower.plugins import IN_MEMORY
 _MODELS = dict.fromkeys(("csv", "adult", "mimic"), "mlp") | dict.fromkeys(
     ("wfdb", "ptb", "ptb-xl"), "resnet18-1d"
 )
+_MODELS |= dict.fromkeys(("heart-disease", "eicu"), "linear")
 _MODELS |= {f"{IN_MEMORY}table": "mlp", f"{IN_MEMORY}signals": "resnet18-1d"}
 
 
