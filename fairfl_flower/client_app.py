@@ -15,6 +15,7 @@ from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.deploy.briefings import BriefingMod
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
 from fairfl_flower.deploy.site_data import load_data
 from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
@@ -34,7 +35,7 @@ def sites_of(context: Context) -> Mapping[str, Credentials]:
     return {bundle.terms.name: bundle.credentials()} if bundle else hosted_sites(context)
 
 
-app = ClientApp(mods=[SealingMod(sites_of)])
+app = ClientApp(mods=[SealingMod(sites_of), BriefingMod(sites_of)])
 
 
 def answer(request: Message, context: Context) -> Message:

@@ -3,7 +3,6 @@
 import re
 import sys
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +14,7 @@ from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.config.section import Section
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.deploy.addresses import HostPort
+from fairfl_flower.deploy.compatibility import release
 from fairfl_flower.deploy.site_template import BUNDLE_VERSION, SEALING_KEY, SITE_FILE, SITE_NAME
 from fairfl_flower.errors import UserError
 from fairfl_flower.security.site_mod import Credentials
@@ -107,10 +107,13 @@ class Bundle:
             sys.path.append(str(self.folder))
 
     def credentials(self) -> Credentials:
+        return Credentials(self.sealing_key(), self.state, release())
+
+    def sealing_key(self) -> bytes:
         text = self.read(SEALING_KEY).strip()
         if not re.fullmatch(rb"[0-9a-f]{64}", text):
             raise UserError(f"{self.folder / SEALING_KEY} is damaged. Copy it from the server again.")
-        return Credentials(bytes.fromhex(text.decode()), self.state, release())
+        return bytes.fromhex(text.decode())
 
     def read(self, name: str) -> bytes:
         try:
@@ -120,7 +123,3 @@ class Bundle:
                 f"Cannot read {self.folder / name}: {error.strerror}. The bundle must be whole, and belong "
                 "to the user who runs `fairfl client`."
             ) from error
-
-
-def release() -> str:
-    return version("fairfl-flower")

@@ -30,9 +30,11 @@ FIRST_PAUSE, LONGEST_PAUSE = 1, 15
 logger = logging.getLogger(__name__)
 
 
-def run_site(path: Path) -> NoReturn:
+def run_site(path: Path, server: HostPort | None = None) -> NoReturn:
     """Until it is interrupted. Raises UserError, before it connects, for what is wrong at the site."""
     bundle = Bundle.open(path)
+    if server:
+        bundle = Bundle(bundle.folder, bundle.terms.model_copy(update={"server": str(server)}))
     _check_keys(bundle)
     os.umask(0o077)
     with _sole_client(bundle):
@@ -97,7 +99,7 @@ def _sole_client(bundle: Bundle) -> Iterator[None]:
 
 
 def _check_keys(bundle: Bundle) -> None:
-    bundle.credentials()
+    bundle.sealing_key()
     checks = {
         NODE_KEY: lambda content: load_ssh_private_key(content, None),
         AUTHORITY: lambda content: ssl.create_default_context(cadata=content.decode()),

@@ -40,7 +40,8 @@ def serve_run(grid: Grid, context: Context, folder: RunFolder) -> None:
 
     record(-1)
     deployment, runtime = Deployment.of(folder), folder.experiment.runtime
-    fleet = FleetGrid(grid, context.run_id, SealingKeys(deployment.server), deployment.sites, runtime)
+    keys = SealingKeys(deployment.server)
+    fleet = FleetGrid(grid, context.run_id, keys, deployment.sites, runtime, folder.checkpoints)
     loop = RoundLoop(fleet, folder)
     # A site would keep the reason to itself.
     schema = loop.strategy.federation.schema

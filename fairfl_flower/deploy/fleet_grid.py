@@ -1,27 +1,50 @@
-"""The sealed Grid of a real federation, whose sites come and go."""
+"""The sealed Grid of a real federation, whose sites come and go and whose messages get lost."""
 
 import math
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from datetime import datetime
-from typing import Any, NamedTuple, cast
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, cast
 
-from flwr.app import Error, Message, RecordDict
-from flwr.common.constant import ErrorCode
+from flwr.app import Error, Message
 from flwr.serverapp import Grid
 
 from fairfl_flower.config import RuntimeSettings
-from fairfl_flower.deploy.bundle import release
-from fairfl_flower.security.sealed_grid import SealedGrid, needed_of
+from fairfl_flower.deploy import compatibility
+from fairfl_flower.deploy.briefings import Briefer
+from fairfl_flower.deploy.probing_grid import LOST, ProbingGrid, without_content
+from fairfl_flower.security.envelope import deserialise, serialise
+from fairfl_flower.security.sealed_grid import ABSENT, SealedGrid, needed_of
 
-# Each question costs the SuperLink some 20 ms, so they are rationed.
-ASK_SECONDS, ROSTER_SECONDS = 0.2, 1.0
+POLL_SECONDS = 0.05
+# For a request to a site that was away. The list of connected nodes is a little behind.
+RETRY_SECONDS = 4.0
+# A request that ends its SuperNode each time must not be sent for ever.
+MOST_SENDS = 6
+# A larger request waits on disk for its reply.
+IN_MEMORY_BYTES = 1 << 20
+
+
+@dataclass
+class Delivery:
+    """A request that is kept until it is answered."""
+
+    # Without its content.
+    request: Message
+    content: IO[bytes]
+    deadline: float
+    sends: int = 0
+    # None while the site is away; `absence` is then the error that said so.
+    message_id: str | None = None
+    absence: Message | None = None
+    away_since: float = 0
 
 
 class FleetGrid(SealedGrid):
-    """Admits a site whenever it turns up, and waits for a quorum before each exchange."""
+    """Admits a site whenever it turns up, sends a lost request again, and waits for a quorum."""
 
     def __init__(
         self,
@@ -30,10 +53,14 @@ class FleetGrid(SealedGrid):
         keys: Mapping[str, bytes],
         sites: Sequence[str],
         runtime: RuntimeSettings,
+        scratch: Path,
     ) -> None:
-        super().__init__(cast(Grid, PatientGrid(inner)), run_id, keys)
-        self.sites, self.opening_quorum, self.release = tuple(sites), runtime.quorum, release()
-        self._runtime = runtime
+        super().__init__(cast(Grid, ProbingGrid(inner)), run_id, keys)
+        self.sites, self.opening_quorum = tuple(sites), runtime.quorum
+        self._runtime, self._scratch, self._briefer = runtime, scratch, Briefer()
+
+    def objection_to(self, release: str) -> str | None:
+        return compatibility.objection_to(release)
 
     def get_node_ids(self) -> list[int]:
         online = set(self._inner.get_node_ids())
@@ -42,94 +69,76 @@ class FleetGrid(SealedGrid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
-        self._await_sites(needed_of(len(self.sites), self._runtime.quorum), self._runtime.connect_timeout)
-        return super().send_and_receive(messages, timeout=timeout)
+        """One request for each site at most. A site that is away is waited for if the quorum needs it."""
+        needed, patience = needed_of(len(self.sites), self._runtime.quorum), self._runtime.connect_timeout
+        self._await_sites(needed, patience)
+        if len(self.get_node_ids()) < needed:
+            patience = 0
+        with ExitStack() as files:
+            deliveries: dict[int, Delivery] = {}
+            for message in messages:
+                content = files.enter_context(SpooledTemporaryFile(IN_MEMORY_BYTES, dir=self._scratch))
+                content.write(serialise(message.content))
+                delivery = Delivery(
+                    without_content(message), content, time.monotonic() + (timeout or math.inf)
+                )
+                deliveries[message.metadata.dst_node_id] = delivery
+                self._send(delivery)
+            yield from self._follow(deliveries, patience)
 
-    def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
-        self._greet()
-        return super().pull_messages(message_ids)
+    def _follow(self, deliveries: dict[int, Delivery], patience: float) -> Iterator[Message]:
+        # How many more sites the exchange can do without.
+        spare = len(deliveries) - needed_of(len(deliveries), self._runtime.quorum)
+        while deliveries:
+            time.sleep(POLL_SECONDS)
+            self._greet()
+            for place, reply in self._collect(deliveries):
+                deliveries.pop(place).content.close()
+                spare -= reply.has_error()
+                yield reply
+            for place in list(self._give_up_on(deliveries, spare, patience)):
+                spare -= 1
+                if absence := deliveries.pop(place).absence:
+                    yield absence
 
+    def _send(self, delivery: Delivery) -> None:
+        """Sealed anew each time, since a site refuses a sequence number that it has seen."""
+        header = delivery.request.metadata
+        delivery.content.seek(0)
+        content = self._briefer.abridge(self.sites[header.dst_node_id], deserialise(delivery.content.read()))
+        ttl = max(min(header.ttl, delivery.deadline - time.monotonic()), POLL_SECONDS)
+        request = self.create_message(content, header.message_type, header.dst_node_id, header.group_id, ttl)
+        delivery.message_id, delivery.absence = self._push(request), None
+        delivery.sends += 1
 
-class Pending(NamedTuple):
-    # Without its content.
-    request: Message
-    sent: float
+    def _collect(self, deliveries: Mapping[int, Delivery]) -> Iterator[tuple[int, Message]]:
+        """The final replies. Each other one has its request sent again, now or on the site's return."""
+        for reply in self.pull_messages([each.message_id for each in deliveries.values() if each.message_id]):
+            place = reply.metadata.src_node_id
+            delivery, code = deliveries[place], reply.error.code if reply.has_error() else None
+            delivery.message_id = None
+            if code == ABSENT:
+                delivery.absence, delivery.away_since = reply, time.monotonic()
+            elif code != LOST and not self._briefer.must_repeat(self.sites[place], reply):
+                yield place, reply
+            elif delivery.sends < MOST_SENDS:
+                self._send(delivery)
+            else:
+                error = Error(ABSENT, f"the request or its reply was lost {delivery.sends} times")
+                yield place, Message(error, reply_to=delivery.request)
 
-
-class PatientGrid:
-    """Flower's Grid, made to withstand a site that vanishes in the middle of an exchange.
-
-    Flower's pull waits for a reply's whole upload, so each has a thread of its own: a site that is cut off
-    halfway would hold up the others for minutes. And Flower reports a lost request only to whoever asks
-    while its node is offline, so a node that has restarted since is looked for here.
-    """
-
-    def __init__(self, inner: Grid) -> None:
-        self._inner = inner
-        self._pending: dict[str, Pending] = {}
-        self._pulls: dict[str, Future[list[Message]]] = {}
-        self._last_asked: dict[str, float] = {}
-        # Node -> when it came online.
-        self._roster: dict[int, float] = {}
-        self._roster_read = -math.inf
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._inner, name)
-
-    def get_node_ids(self) -> list[int]:
-        if time.monotonic() - self._roster_read >= ROSTER_SECONDS:
-            self._roster_read = time.monotonic()
-            self._roster = {
-                node.node_id: _timestamp(node.last_activated_at) for node in self._inner.get_nodes()
-            }
-        return list(self._roster)
-
-    def push_messages(self, messages: Sequence[Message]) -> list[str]:
-        message_ids = list(self._inner.push_messages(messages))
-        for message_id, message in zip(message_ids, messages, strict=False):
-            bare = Message(content=RecordDict(), metadata=message.metadata)  # type: ignore[call-overload]
-            self._pending[message_id] = Pending(bare, time.time())
-        return message_ids
-
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        """Asks for the reply that was asked for longest ago, and gives those that have come."""
-        wanted, started = list(message_ids), time.monotonic()
-        idle = [each for each in wanted if each not in self._pulls]
-        if lost := [each for each in idle if self._is_lost(each)]:
-            error = Error(ErrorCode.NODE_UNAVAILABLE)
-            return [Message(error, reply_to=self._pending.pop(each).request) for each in lost]
-        if idle:
-            self._start_pull(min(idle, key=lambda each: self._last_asked.get(each, 0)))
-        pulls = {self._pulls[each]: each for each in wanted if each in self._pulls}
-        done, _ = wait(pulls, ASK_SECONDS, FIRST_COMPLETED)
-        replies = [reply for future in done for reply in self._pulls.pop(pulls[future]).result()]
-        for reply in replies:
-            self._pending.pop(reply.metadata.reply_to_message_id, None)
-            self._last_asked.pop(reply.metadata.reply_to_message_id, None)
-        if not replies:
-            time.sleep(max(started + ASK_SECONDS - time.monotonic(), 0))
-        return replies
-
-    def _is_lost(self, message_id: str) -> bool:
-        """Its node came online after it was sent, and had not answered it by then."""
-        if (pending := self._pending.get(message_id)) is None:
-            return False
-        online_since = self._roster.get(pending.request.metadata.dst_node_id, 0)
-        return pending.sent < online_since < self._last_asked.get(message_id, 0)
-
-    def _start_pull(self, message_id: str) -> None:
-        future: Future[list[Message]] = Future()
-        self._pulls[message_id], self._last_asked[message_id] = future, time.time()
-
-        def pull() -> None:
-            try:
-                future.set_result(list(self._inner.pull_messages([message_id])))
-            except Exception as error:
-                future.set_exception(error)
-
-        # A daemon, so that a stalled pull does not keep the ServerApp from ending.
-        threading.Thread(target=pull, daemon=True).start()
-
-
-def _timestamp(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp() if text else 0
+    def _give_up_on(self, deliveries: Mapping[int, Delivery], spare: int, patience: float) -> Iterator[int]:
+        """Those past their deadline, and the absent who are not worth the wait. Asks those who are back."""
+        now, online = time.monotonic(), set(self.get_node_ids())
+        away = {place for place, each in deliveries.items() if each.absence}
+        returning = {place for place in away & online if deliveries[place].sends < MOST_SENDS}
+        needed = 0 <= spare < len(away - returning)
+        for place, delivery in deliveries.items():
+            if now > delivery.deadline:
+                self._awaited.pop(delivery.message_id or "", None)
+                yield place
+            elif place in returning:
+                if now > delivery.away_since + RETRY_SECONDS:
+                    self._send(delivery)
+            elif place in away and not (needed and now < delivery.away_since + patience):
+                yield place

@@ -26,6 +26,10 @@ REFUSALS = {
         "crash that passes within a minute. Still trying."
     ),
 }
+LOSSES = {
+    "Failed to receive message": "A request was lost on its way here. The server will send it again.",
+    "Failed to send message": "A reply was lost on its way to the server, which will ask again.",
+}
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +48,8 @@ class News:
             self.got_in |= GOT_IN in line
             if RECEIVED in line:
                 self.message_waits.set()
+            if loss := next((text for sign, text in LOSSES.items() if sign in line), None):
+                logger.warning(loss)
             if self.got_in and any(sign in line for sign in (GOT_IN, RECEIVED, RECONNECTED)):
                 self._tell(CONNECTED)
             elif RETRYING in line:

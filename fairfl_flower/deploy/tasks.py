@@ -16,7 +16,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import httpx
-from flwr.app import Context, Error, Message
+from flwr.app import Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode, SubStatus
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
 from flwr.supercore.constant import TaskType
@@ -28,6 +28,7 @@ from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, 
 
 from fairfl_flower.deploy.addresses import HostPort
 from fairfl_flower.deploy.logs import log_to_stderr
+from fairfl_flower.deploy.probing_grid import PROBE
 from fairfl_flower.errors import UserError
 from fairfl_flower.runtime.flower_app import CLIENT_APP
 from fairfl_flower.runtime.workers import follow_parent
@@ -117,6 +118,8 @@ def _beat(client: RuntimeHttpClient) -> bool:
 
 def _reply_to(request: Message, context: Context) -> Message:
     header, started = request.metadata, time.monotonic()
+    if header.message_type == PROBE:
+        return Message(RecordDict(), reply_to=request)
     name = f"Round {header.group_id}, {header.message_type}" if header.group_id else "The server's hello"
     # Past it the server has moved on, and the site should be free for the next round.
     left = min(header.created_at + header.ttl - time.time(), header.ttl)

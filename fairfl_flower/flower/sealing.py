@@ -63,7 +63,6 @@ class SealedGrid(sealed_grid.SealedGrid):
 
     # Flower runs a mod only for a type that the app has a function for, and every app trains.
     hello_type = MessageType.TRAIN
-    release = PROTOCOL
 
     def __init__(
         self, grid: Grid, keys: Mapping[str, bytes], *, min_sites: int | None = None, timeout: float = 300

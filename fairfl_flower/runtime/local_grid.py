@@ -1,6 +1,6 @@
 """A Grid without a daemon: the ClientApp runs in this process, or in a stock process pool.
 
-Beside deploy/control.py and deploy/tasks.py, this is the one module that uses Flower's private names.
+Outside `deploy`, this is the one module that uses Flower's private names.
 """
 
 import copy

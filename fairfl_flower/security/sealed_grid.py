@@ -67,8 +67,6 @@ class SealedGrid(Grid):
     hello_type = HELLO
     # The share of the sites that must answer for a run to open. A simulated site has no excuse.
     opening_quorum: float = 1
-    # What each site's proof must hold; see `Credentials.release`.
-    release = ""
 
     def __init__(
         self, inner: Grid, run_id: int, keys: Mapping[str, bytes], window: int | None = None
@@ -92,6 +90,10 @@ class SealedGrid(Grid):
     def narrow_to(self, sites: Sequence[str]) -> None:
         """From now on, node ids are positions in `sites`."""
         self.sites = tuple(sites)
+
+    def objection_to(self, release: str) -> str | None:
+        """Why a site with that `Credentials.release` may not take part, if it may not."""
+        return None
 
     def connect(self, timeout: float) -> None:
         """Waits until every site has proved its key. Past the timeout, `opening_quorum` of them will do."""
@@ -136,11 +138,11 @@ class SealedGrid(Grid):
                 except Refused:
                     self._obstacles[site] = "a node answered in its name with another sealing key"
                 else:
-                    if release == self.release:
+                    if (objection := self.objection_to(release)) is None:
                         self._links[site] = Link(node, key)
                         self._obstacles.pop(site, None)
                         continue
-                    self._obstacles[site] = f"it has fairfl-flower {release}, and the server {self.release}"
+                    self._obstacles[site] = objection
             admitted = False
         return admitted
 

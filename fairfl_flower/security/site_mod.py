@@ -37,7 +37,7 @@ class Credentials:
     key: bytes
     # The site's own state folder.
     folder: Path
-    # A deployed site's release of this package, which the server's must equal. A simulated site has none.
+    # A deployed site's release of this package, by which the server judges it. A simulated site has none.
     release: str = ""
 
 

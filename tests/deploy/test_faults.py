@@ -2,24 +2,14 @@
 
 import shutil
 import threading
-import time
-from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from flwr.app import Message, RecordDict
-from flwr.common.constant import ErrorCode
-from flwr.proto.node_pb2 import NodeInfo
 
 from fairfl_flower import RunFailed, UserError
-from fairfl_flower.deploy import bundle, fleet_grid
-from fairfl_flower.deploy.fleet_grid import PatientGrid
 from fairfl_flower.deploy.provision import provision
-from fairfl_flower.runtime.local_grid import LocalGrid
 from fairfl_flower.security.cipher import new_key
 from fairfl_flower.strategies import BUILT_IN, find_method
-from tests.deploy.fleet import wait_until
 from tests.deploy.in_process import InProcess
 from tests.methods.runs import NETWORK_METHODS, strategy
 from tests.support import QUICK, assert_same_weights
@@ -144,60 +134,21 @@ def test_a_site_with_new_keys_rejoins_the_run(federation):
 
     federation.after_round = rekey
     summary = federation.submit(QUICK | {"training.rounds": 4})
-    assert absences(summary)[0] == (2, "site-2")
+    # Unless its new node has answered the hello by the time the old one is missed.
+    assert absences(summary) in ([], [(2, "site-2")])
     assert summary["sites"]["site-2"]["accuracy"] is not None
 
 
-def test_a_wrong_key_and_another_release_are_named(federation, monkeypatch):
+def test_a_wrong_key_is_named(federation):
     (federation.bundle("site-0") / "sealing.key").write_text(new_key().hex())
-    monkeypatch.setattr(bundle, "release", lambda: "0.0.1")
-    with pytest.raises(RunFailed) as failure:
-        federation.submit(QUICK)
-    assert "site-0: a node answered in its name with another sealing key" in str(failure.value)
-    assert "site-1: it has fairfl-flower 0.0.1, and the server " in str(failure.value)
+    with pytest.raises(RunFailed, match="site-0: a node answered in its name with another sealing key"):
+        federation.submit(QUICK | {"runtime.quorum": 1})
 
 
 def test_submit_takes_the_named_sites_and_knows_no_others(federation):
     assert list(federation.submit(QUICK, ["site-2", "site-0"])["sites"]) == ["site-2", "site-0"]
     with pytest.raises(UserError, match=r"no site 'site_1'\. Did you mean 'site-1'"):
         federation.submit(QUICK, ["site_1"])
-
-
-def test_a_stalled_upload_holds_up_no_other_reply():
-    LocalGrid("", 1)  # Lets a Message be made.
-    released, reply = threading.Event(), Message(RecordDict(), 1, "train")
-
-    class Stalling:
-        def pull_messages(self, message_ids):
-            if "stalled" in message_ids:
-                released.wait()
-            return [reply]
-
-    grid, deadline = PatientGrid(Stalling()), time.monotonic() + 60
-    while not (replies := grid.pull_messages(["stalled", "prompt"])):
-        assert time.monotonic() < deadline
-    released.set()
-    assert replies == [reply]
-
-
-def test_a_request_that_a_restarted_node_has_lost_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr(fleet_grid, "ROSTER_SECONDS", 0)
-    monkeypatch.setattr(fleet_grid, "ASK_SECONDS", 0.01)
-    LocalGrid("", 1)
-    online_since = dict.fromkeys((5, 6), datetime.now(UTC))
-    silent = SimpleNamespace(
-        get_nodes=lambda: [
-            NodeInfo(node_id=n, last_activated_at=t.isoformat()) for n, t in online_since.items()
-        ],
-        push_messages=lambda messages: [f"to-{each.metadata.dst_node_id}" for each in messages],
-        pull_messages=lambda message_ids: [],
-    )
-    grid = PatientGrid(silent)
-    sent = grid.push_messages([Message(RecordDict(), node, "train") for node in online_since])
-    assert not any(grid.get_node_ids() and grid.pull_messages(sent) for _ in range(4))
-    online_since[6] = datetime.now(UTC)
-    (reply,) = wait_until(lambda: grid.get_node_ids() and grid.pull_messages(sent))
-    assert (reply.metadata.src_node_id, reply.error.code) == (6, ErrorCode.NODE_UNAVAILABLE)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import shutil
 import signal
 import ssl
@@ -16,7 +17,7 @@ from fairfl_flower.deploy import certificates
 from fairfl_flower.deploy.addresses import free_loopback_address
 from fairfl_flower.deploy.provision import provision
 from fairfl_flower.runtime import flower_app
-from tests.deploy.fleet import PATIENCE, Fleet, edit_site_file, have_ended, wait_until
+from tests.deploy.fleet import PATIENCE, ROOT, Fleet, edit_site_file, have_ended, wait_until
 from tests.deploy.needs import require_nginx
 from tests.support import assert_same_weights, weights_of
 from tests.tables.made import clinic, saved
@@ -38,6 +39,7 @@ def test_a_federation_from_its_first_run_to_a_revoked_site(tmp_path, monkeypatch
         federation = start_federation(fleet)
         sites_reach_only_the_fleet_routes(federation)
         an_unregistered_key_and_a_false_server_are_refused(fleet, federation)
+        lost_messages_are_sent_again(fleet, federation)
         a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatch)
         the_superlink_has_stored_nothing_in_clear(federation)
         a_revoked_site_is_shut_out_until_it_has_new_keys(federation)
@@ -57,13 +59,18 @@ def start_federation(fleet):
     }
     (fleet.folder / "study.yaml").write_text(yaml.safe_dump(experiment))
     # The sites first: they must wait for the server.
-    clients = {site: fleet.fairfl("client", path / "bundles" / site) for site in SITES}
+    clients = {site: start_forgetful_client(fleet, path / "bundles" / site) for site in SITES}
     server = fleet.fairfl("server")
     expected = fairfl_flower.run(fleet.folder / "study.yaml", out=fleet.folder / "simulated")
     for site, client in clients.items():
         client.await_line(f"{site} holds 120 examples of 2 classes")
         server.await_line(f"{site} connected")
     return SimpleNamespace(path=path, address=address, server=server, clients=clients, expected=expected)
+
+
+def start_forgetful_client(fleet, bundle):
+    paths = os.pathsep.join([str(ROOT / "tests" / "deploy" / "forgetful"), fleet.environment["PYTHONPATH"]])
+    return fleet.fairfl("client", bundle, environment={"PYTHONPATH": paths, "ORDERS": str(bundle)})
 
 
 def sites_reach_only_the_fleet_routes(federation):
@@ -114,6 +121,21 @@ def an_unregistered_key_and_a_false_server_are_refused(fleet, federation):
     client.kill_all()
 
 
+def lost_messages_are_sent_again(fleet, federation):
+    north, south = (federation.path / "bundles" / site for site in SITES)
+    orders = [north / "drop-request-query.hello", north / "drop-request-train", south / "drop-reply-train"]
+    for order in orders:
+        order.touch()
+    summary = fairfl_flower.submit(
+        fleet.folder / "study.yaml", federation=federation.path, out=fleet.folder / "lossy"
+    )
+    assert not any(order.exists() for order in orders)
+    assert "A request was lost on its way here" in federation.clients["north"].output
+    assert "A reply was lost on its way to the server" in federation.clients["south"].output
+    assert_same_weights(summary, federation.expected)
+    assert summary["events"] == federation.expected["events"]
+
+
 def a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatch):
     run = fleet.folder / "deployed"
     submit = fleet.fairfl("submit", "study.yaml", "--out", run)
@@ -121,7 +143,7 @@ def a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatc
     federation.server.descendant("flwr-serverapp").kill()
     assert submit.status() == 1
     assert "Connected: 2 of 2 sites (north, south)" in submit.output
-    assert f"ServerApp was killed.\nOnce that is mended: fairfl resume {run}" in submit.output
+    assert f"ServerApp was killed.\nOnce that is mended: fairfl resume '{run}'" in submit.output
 
     def kill_the_superlink(finished, planned):
         if finished == 2:
