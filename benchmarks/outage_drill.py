@@ -8,7 +8,6 @@ It needs Linux, iproute2, nginx and root. The namespaces have no link to the hos
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,8 +17,10 @@ from pathlib import Path
 
 from fairfl_flower.deploy.provision import provision
 from tests.deploy.fleet import Fleet
+from tests.deploy.network import Network
 
 SITES = [f"site-{number}" for number in range(4)]
+# The address of a Network's first host.
 SERVER = "192.0.2.1"
 # SCAFFOLD, because its sites keep state between rounds.
 SETTINGS = ["clients.count=4", "strategy.name=scaffold", "training.rounds=24", "runtime.round_timeout=20"]
@@ -30,32 +31,7 @@ def say(text):
     print(f"{time.monotonic() - STARTED:4.0f} s  {text}", flush=True)
 
 
-def namespace(host):
-    return f"fairfl-{os.getpid()}-{host}"
-
-
-def ip(host, command):
-    subprocess.run(["ip", "-n", namespace(host), *command.split()], check=True)
-
-
-def on(host):
-    return ["ip", "netns", "exec", namespace(host)]
-
-
-def build_network(stack):
-    for host in ("server", *SITES):
-        subprocess.run(["ip", "netns", "add", namespace(host)], check=True)
-        stack.callback(subprocess.run, ["ip", "netns", "delete", namespace(host)])
-        ip(host, "link set lo up")
-    ip("server", "link add hub up type bridge")
-    ip("server", f"address add {SERVER}/24 dev hub")
-    for number, site in enumerate(SITES, 10):
-        ip("server", f"link add {site} up master hub type veth peer name cable netns {namespace(site)}")
-        ip(site, f"address add 192.0.2.{number}/24 dev cable")
-        ip(site, "link set cable up")
-
-
-def probe_from_a_site(federation):
+def probe_from_a_site(federation, on):
     """The Control API, through the proxy and on the SuperLink's own port."""
     own_port = (federation / "running" / "control-address").read_text().rpartition(":")[2]
     script = f"""
@@ -85,8 +61,8 @@ def kill_while_training(client, site):
         time.sleep(0.005)
 
 
-def drill(fleet):
-    federation, run = fleet.folder / "federation", fleet.folder / "run"
+def drill(fleet, network):
+    federation, run, on = fleet.folder / "federation", fleet.folder / "run", network.on
     list(provision(federation, SERVER, SITES, simulated=True))
 
     def start_site(site):
@@ -95,17 +71,17 @@ def drill(fleet):
     server = fleet.fairfl("server", within=on("server"))
     clients = {site: start_site(site) for site in SITES}
     server.await_line("Listening")
-    probe_from_a_site(federation)
+    probe_from_a_site(federation, on)
     submit = fleet.fairfl("submit", "--out", run, "--set", *SETTINGS, within=on("server"))
 
     submit.await_line("Rounds: 2/")
     kill_while_training(clients["site-1"], "site-1")
     start_site("site-1")
     submit.await_line("Rounds: 3/")
-    ip("server", "link set site-2 down")
+    network.plug("site-2", plugged=False)
     say("site-2 is cut off.")
     server.await_line("site-2 disconnected")
-    ip("server", "link set site-2 up")
+    network.plug("site-2", plugged=True)
     say("site-2 has its cable back.")
     for site in ("site-1", "site-2"):
         server.await_line(f"{site} connected", times=2)
@@ -132,11 +108,13 @@ def main():
         if out:
             out.mkdir(parents=True)
         folder = out.resolve() if out else Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        build_network(stack)
+        network = stack.enter_context(Network())
+        for host in ("server", *SITES):
+            network.add(host)
         fleet = stack.enter_context(Fleet(folder))
         # No proxy of the host's can be reached from the namespaces.
         fleet.environment["no_proxy"] = SERVER
-        summary = drill(fleet)
+        summary = drill(fleet, network)
     print(f"The run is {summary['status']}, after {summary['rounds_completed']} rounds.")
     for site, results in summary["sites"].items():
         missed = [event["round"] for event in summary["events"] if event["site"] == site]

@@ -43,6 +43,7 @@ for command in (
     deploy.server,
     deploy.client,
     deploy.submit,
+    deploy.compose,
 ):
     app.command(cls=PlainCommand)(command)
 

@@ -1,5 +1,6 @@
 """The commands of a real federation."""
 
+import shlex
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -61,13 +62,41 @@ def server(
         serve(folder, None if listen is None else parse_address("--listen", listen))
 
 
-def client(bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="The site's bundle.")]) -> None:
+def client(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="The site's bundle.")],
+    server: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where the server is. [default: the site file's]")
+    ] = None,
+) -> None:
     """Run a site until it is stopped."""
     from fairfl_flower.deploy.client import run_site
+    from fairfl_flower.deploy.provision import parse_address
 
     log_to_stderr()
     with suppress(KeyboardInterrupt):
-        run_site(bundle)
+        run_site(bundle, None if server is None else parse_address("--server", server))
+
+
+def compose(
+    folder: Federation = FEDERATION,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("compose.yaml"),
+    sites: Annotated[
+        list[str] | None, _site_list("The sites to run here. [default: all whose bundles are in DIR]")
+    ] = None,
+    image: Annotated[
+        str, typer.Option(metavar="NAME", help="The containers' image.")
+    ] = "fairfl-flower:local",
+) -> None:
+    """Write a Docker Compose file for a federation's server and sites."""
+    from fairfl_flower.deploy.compose import write_compose_file
+
+    chosen = write_compose_file(folder, out, image, _names(sites))
+    docker = shlex.join(["docker", "compose", "--file", str(out)])
+    output.stdout.print(
+        f"Wrote {out}, with the server and these sites: {', '.join(chosen) or 'none'}.\n"
+        f"Start them: {docker} up --detach\n"
+        f"Then train: {docker} exec server fairfl submit experiments/YOURS.yaml"
+    )
 
 
 def submit(

@@ -39,7 +39,7 @@ def provision(
     _check_names(folder, register, sites, revoke, rekey)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(path / ".provision.lock", mode=0o600):
+        with FileLock(folder.lock_file, mode=0o600):
             if folder.register_file.exists():
                 register = folder.read()
             else:
@@ -56,6 +56,15 @@ def provision(
                 yield _rekey(folder, register, site)
     except OSError as error:
         raise UserError(f"Cannot write {error.filename or path}: {error.strerror}.") from error
+
+
+def certify_too(folder: ServerFolder, address: HostPort) -> None:
+    """A further name for the server. New bundles still get its present address."""
+    with FileLock(folder.lock_file, mode=0o600):
+        register = folder.read()
+        if str(address) not in register.addresses:
+            register.addresses.insert(0, str(address))
+            _certify(folder, register)
 
 
 def parse_address(option: str, text: str) -> HostPort:

@@ -40,6 +40,11 @@ class ServerFolder:
         return self.path / "federation.json"
 
     @property
+    def lock_file(self) -> Path:
+        """Held by whoever changes the register."""
+        return self.path / ".provision.lock"
+
+    @property
     def authority(self) -> Path:
         return self.path / "ca.crt"
 
