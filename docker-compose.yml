@@ -1,13 +1,14 @@
-# A server and five sites, which train the built-in example to a report in ./runs. See docs/deployment.md.
+# A server and five sites, which train the built-in example to a report in ./runs. See docs/containers.md.
 #
 #   docker compose up
 #   ARGS="strategies/fedavg.yaml --set seed=1" docker compose run --rm submit
 #
 # If your user id is not 1000, first: export FAIRFL_USER=$(id -u):$(id -g)
+# For a federation of your own, `fairfl compose` writes the file.
 
 x-container: &container
   image: fairfl-flower:local
-  # The provision service builds it.
+  # The volumes service builds it.
   pull_policy: never
   user: "${FAIRFL_USER:-1000:1000}"
   init: true
@@ -29,12 +30,27 @@ x-site: &site
     start_period: 180s
 
 services:
-  provision:
+  # Docker makes a new volume root's own. This opens each to the other containers' user, and needs no capability.
+  volumes:
     <<: *container
     build: .
     pull_policy: build
+    user: "0:0"
+    command: find /volumes -mindepth 1 -maxdepth 1 -user root -exec chmod 1777 {} +
+    network_mode: none
+    volumes:
+      - site-0:/volumes/site-0
+      - site-1:/volumes/site-1
+      - site-2:/volumes/site-2
+      - site-3:/volumes/site-3
+      - site-4:/volumes/site-4
+
+  provision:
+    <<: *container
     command: fairfl provision /work/federation --address server:9443 --sites site-0,site-1,site-2,site-3,site-4 --simulated
     network_mode: none
+    depends_on:
+      volumes: {condition: service_completed_successfully}
     volumes:
       - federation:/work/federation
       - site-0:/work/federation/bundles/site-0
@@ -57,7 +73,7 @@ services:
       start_period: 180s
     volumes:
       - federation:/work/federation
-      - ./runs:/work/runs
+      - ${FAIRFL_RUNS:-./runs}:/work/runs
 
   site-0:
     <<: *site
@@ -88,7 +104,7 @@ services:
       site-4: {condition: service_started}
     volumes:
       - federation:/work/federation:ro
-      - ./runs:/work/runs
+      - ${FAIRFL_RUNS:-./runs}:/work/runs
 
 volumes:
   federation:

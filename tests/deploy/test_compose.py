@@ -1,17 +1,19 @@
-"""docker-compose.yml without a Docker engine: Compose reads it, and its commands run as local processes."""
+"""docker-compose.yml without an image: Compose reads it, and its commands run as local processes.
+
+benchmarks/container_drill.py runs it from the image.
+"""
 
 import json
 import os
 import re
-import shlex
 import subprocess
 from pathlib import Path, PurePosixPath
 
 import pytest
-import yaml
 
 import fairfl_flower
 from fairfl_flower.deploy.addresses import free_loopback_address
+from tests.deploy import containers
 from tests.deploy.fleet import ROOT, Fleet, wait_until
 from tests.deploy.needs import require_compose, require_nginx
 from tests.support import assert_same_weights
@@ -23,31 +25,23 @@ SITES = [f"site-{number}" for number in range(5)]
 
 @pytest.fixture(scope="module")
 def services():
-    done = subprocess.run(
-        [*require_compose(), "-f", ROOT / "docker-compose.yml", "config"],
-        env=os.environ | {"ARGS": f"--set training.rounds={ROUNDS}", "FAIRFL_USER": ""},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return yaml.safe_load(done.stdout)["services"]
+    require_compose()
+    variables = {"ARGS": f"--set training.rounds={ROUNDS}", "FAIRFL_USER": "", "FAIRFL_RUNS": ""}
+    return containers.resolve(ROOT / "docker-compose.yml", variables)
 
 
 def mounts(service):
-    """Place in the container -> volume or folder. Compose 1 prints them as text, later ones as mappings."""
-    pairs = [
-        each.split(":")[:2] if isinstance(each, str) else (each["source"], each["target"])
-        for each in service["volumes"]
-    ]
-    return {target: source for source, target in pairs}
+    return {target: source for target, (source, _) in containers.mounts(service).items()}
 
 
-def test_no_container_is_root_or_open_to_the_outside(services):
-    assert set(services) == {"provision", "server", "submit", *SITES}
+def test_no_container_has_privileges_or_is_open_to_the_outside(services):
+    assert set(services) == {"volumes", "provision", "server", "submit", *SITES}
     assert len({service["image"] for service in services.values()}) == 1
-    for service in services.values():
-        assert service["user"] == "1000:1000"
+    for name, service in services.items():
+        assert service["user"] == ("0:0" if name == "volumes" else "1000:1000")
+        assert service["cap_drop"] == ["ALL"]
         assert "ports" not in service
+    assert services["volumes"]["network_mode"] == "none"
     assert services["submit"]["network_mode"] == "service:server"
 
 
@@ -55,20 +49,20 @@ def test_a_site_has_only_its_own_volume(services):
     for site in SITES:
         assert list(mounts(services[site]).values()) == [site]
         assert "network_mode" not in services[site]
-        assert [name for name in services if site in mounts(services[name]).values()] == ["provision", site]
+        sharers = {name for name in services if site in mounts(services[name]).values()}
+        assert sharers == {"volumes", "provision", site}
 
 
-def test_the_image_has_every_folder_that_is_mounted_and_every_file_that_is_copied(services):
+def test_the_image_names_no_site_and_gets_every_file_that_it_copies():
     dockerfile = (ROOT / "Dockerfile").read_text()
-    for target in {target for service in services.values() for target in mounts(service)}:
-        assert re.sub(r"site-\d$", "site-$n", target) in re.split(r"[\s;]+", dockerfile)
+    assert "site-" not in dockerfile.replace("site-packages", "")
     allowed = [line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")]
     for line in re.findall(r"^COPY (.+) \S+$", dockerfile, re.MULTILINE):
         for source in line.split():
             assert any(PurePosixPath(each).parts[0] == source and any(ROOT.glob(each)) for each in allowed)
 
 
-class Containers:
+class Processes:
     """Each volume is a folder, and the network is loopback."""
 
     def __init__(self, fleet, services):
@@ -96,8 +90,7 @@ class Containers:
             if (link := Path(self.translate(name, target))) != self.folder(source):
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(self.folder(source))
-        command = service["command"]
-        program, *arguments = shlex.split(command) if isinstance(command, str) else command
+        program, *arguments = containers.command_of(service)
         assert program == "fairfl"
         environment = {
             key: self.translate(name, text) for key, text in service.get("environment", {}).items()
@@ -105,8 +98,7 @@ class Containers:
         return self.fleet.fairfl(*(self.translate(name, each) for each in arguments), environment=environment)
 
     def is_healthy(self, name):
-        kind, *check = (self.translate(name, part) for part in self.services[name]["healthcheck"]["test"])
-        command = ["sh", "-c", *check] if kind == "CMD-SHELL" else check
+        command = [self.translate(name, part) for part in containers.health_check_of(self.services[name])]
         return subprocess.run(command, capture_output=True).returncode == 0
 
 
@@ -114,18 +106,18 @@ class Containers:
 def test_its_commands_train_the_default_to_a_report(services, tmp_path):
     require_nginx()
     with Fleet(tmp_path) as fleet:
-        containers = Containers(fleet, services)
+        processes = Processes(fleet, services)
         # The image's working folder is /work.
-        (tmp_path / "runs").symlink_to(containers.folder(mounts(services["submit"])["/work/runs"]))
-        assert (provision := containers.start("provision")).status() == 0, provision.output
-        assert not containers.is_healthy("server")
-        assert not containers.is_healthy("site-0")
+        (tmp_path / "runs").symlink_to(processes.folder(mounts(services["submit"])["/work/runs"]))
+        assert (provision := processes.start("provision")).status() == 0, provision.output
+        assert not processes.is_healthy("server")
+        assert not processes.is_healthy("site-0")
         for name in ("server", *SITES):
-            containers.start(name)
-        assert (submit := containers.start("submit")).status() == 0, submit.output
-        assert all(map(containers.is_healthy, ("server", *SITES)))
+            processes.start(name)
+        assert (submit := processes.start("submit")).status() == 0, submit.output
+        assert all(map(processes.is_healthy, ("server", *SITES)))
 
-    (run,) = containers.folder("runs").iterdir()
+    (run,) = processes.folder("runs").iterdir()
     assert "Worst group" in submit.output
     assert (run / "report.html").exists()
     settings = {"training.rounds": ROUNDS, "runtime.workers": 1}
