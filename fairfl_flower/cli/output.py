@@ -93,7 +93,7 @@ def print_results(summary: dict[str, Any]) -> None:
     sites = list(run.sites.items())
     results = Breakdown.of(run, Naming.read(summary["folder"], run))
     rounds = f", {run.rounds_completed} rounds" * (not run.evaluation)
-    title = f"{run.strategy} on {run.dataset}{rounds}: {how_tested(results)}, in %"
+    title = f"{run.method} on {run.dataset}{rounds}: {how_tested(results)}, in %"
     if len(sites) > MAX_ROWS:
         title += f" (the {MAX_ROWS} worst served of {len(sites)} sites)"
         sites = [(name, run.sites[name]) for name in run.sites_worst_first()[:MAX_ROWS]]
@@ -116,8 +116,8 @@ def print_results(summary: dict[str, Any]) -> None:
         stdout.print(f"Warning: {warning}")
     stdout.print(f"Report: {summary['folder'] / 'report.html'}")
     if absent := absences(run):
-        more = [f"The report has {len(absent) - MAX_ABSENCES:,} more."] * (len(absent) > MAX_ABSENCES)
-        stdout.print("Warning:", *absent[:MAX_ABSENCES], *more)
+        rest = [f"The report has {len(absent) - MAX_ABSENCES:,} more."] * (len(absent) > MAX_ABSENCES)
+        stdout.print("Warning:", *absent[:MAX_ABSENCES], *rest)
 
 
 def print_statements(statements: Sequence["Statement"]) -> None:

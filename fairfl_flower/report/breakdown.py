@@ -98,7 +98,7 @@ class Breakdown:
         return cls(
             summary,
             naming,
-            pooled and _whole(pooled, naming),
+            _whole(pooled, naming) if pooled else None,
             attributes,
             Table(", ".join(naming.attributes), strata) if strata else None,
             sites,

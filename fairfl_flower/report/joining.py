@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import NormalDist, fmean, variance
 from typing import NamedTuple, Self
@@ -52,11 +52,11 @@ class Tested(NamedTuple):
 
 def _by_place(summary: Summary) -> dict[Place, Scored]:
     sites: dict[Place, Site | None] = {None: summary.overall if len(summary.sites) > 1 else None}
-    sites |= summary.sites
+    sites.update(summary.sites.items())
     scored = {name: Scored.of(site) for name, site in sites.items() if site and site.accuracy is not None}
     if None in scored:
         trained = sum(site.training_examples or 0 for site in summary.sites.values())
-        scored[None] = Scored(scored[None].groups, scored[None].auc, scored[None].auc_error, trained)
+        scored[None] = replace(scored[None], training_examples=trained)
     return scored
 
 

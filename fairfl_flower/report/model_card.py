@@ -40,7 +40,7 @@ def _facts(results: Breakdown) -> Iterator[list[str]]:
     yield ["Predicts", f"{naming.label}: " * bool(naming.label) + listed(naming.classes, MAX_CLASSES)]
     yield ["Takes", f"{naming.takes}; schema.json has the details"]
     rounds, sites = counted(summary.rounds_completed, "round"), counted(len(summary.sites), "site")
-    yield ["Trained", f"by {summary.strategy}, for {rounds} at {sites}, with seed {summary.seed}"]
+    yield ["Trained", f"by {summary.method}, for {rounds} at {sites}, with seed {summary.seed}"]
     if naming.attributes:
         yield ["Groups", f"each class by {listed(naming.attributes, 20)}"]
     yield ["Tested", how_tested(results)]

@@ -85,8 +85,7 @@ classes.</p>
 {% macro pooled(always=false) %}
 {% if results.overall and (always or results.positive or results.attributes) %}
 <h2>The groups, pooled over the sites</h2>
-<p>The share of each class that the model gets right, with its 95% interval. Compare down a column, not
-across.
+<p>The share of each class that the model gets right, with its 95% interval. Compare within a column.
 {{ how_decided or "" }}</p>
 {{ (two_class_table if results.positive else class_table)("Group", [("Everyone", results.overall)]) }}
 {% for each in results.attributes %}

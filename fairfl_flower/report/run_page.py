@@ -89,7 +89,7 @@ def shareable_page(results: Breakdown, min_count: int) -> str:
     return render(
         SHAREABLE_PAGE,
         **_in_words(results),
-        title=f"{summary.strategy} on {summary.dataset}",
+        title=f"{summary.method} on {summary.dataset}",
         about=f"{counted(len(summary.sites), 'site')} · model {summary.model}",
         lacking=sum(not site.tested or bool(site.withheld_groups) for site in summary.sites.values()),
         min_count=min_count,

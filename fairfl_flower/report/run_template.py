@@ -2,7 +2,7 @@
 
 RUN_PAGE = r"""
 {% extends "page" %}
-{% block title %}{{ run.strategy }} on {{ run.dataset }}{% endblock %}
+{% block title %}{{ run.method }} on {{ run.dataset }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
 {% import "results" as show with context %}

@@ -181,6 +181,10 @@ class Summary(BaseModel):
     evaluation: dict[str, Any] | None = None
 
     @property
+    def method(self) -> str:
+        return " + ".join([self.strategy, *self.parts])
+
+    @property
     def is_calibrated(self) -> bool:
         return bool(self.decision and self.decision.calibrate)
 
