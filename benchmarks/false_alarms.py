@@ -17,7 +17,7 @@ import pandas as pd
 from fairfl_flower.datasets.disagreements import Disagreement, disagreements
 from fairfl_flower.datasets.schema import Description, describe
 from fairfl_flower.datasets.simulated import simulated_sites
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.runtime.experiments import load_experiment
 
 ROOT = Path(__file__).parents[1]

@@ -13,7 +13,7 @@ import numpy as np
 
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.storage import load_state, save_state
 

@@ -8,7 +8,7 @@ from typing import Self
 from fairfl_flower.clients.halves import Halves
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.privacy import SiteLimits
-from fairfl_flower.datasets.splits import SiteData, crossing_splits
+from fairfl_flower.datasets.splitting.splits import SiteData, crossing_splits
 from fairfl_flower.privacy.accounting import Charge
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.description import describe_privately, planned_for

@@ -12,7 +12,7 @@ from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.joined import joined
 from fairfl_flower.datasets.schema import Schema, describe
-from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.trees import Tree
 

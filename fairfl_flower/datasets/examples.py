@@ -13,7 +13,7 @@ from fairfl_flower.datasets.inputs import per_channel, scaled, unscaled
 from fairfl_flower.datasets.names import places
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.sensors import sense
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_seed
 from fairfl_flower.tasks import task_of

@@ -17,7 +17,7 @@ def model_inputs(schema: Schema, raw: Any) -> torch.Tensor:
 def unscaled(schema: Schema, raw: Any) -> torch.Tensor:
     """Pixels in [0, 1], a signal's own values, or a table's encoded rows."""
     if schema.kind == "table":
-        from fairfl_flower.datasets.encoding import encode
+        from fairfl_flower.datasets.tables.encoding import encode
 
         return torch.from_numpy(encode(schema.features, raw))
     if raw.shape[1:] != schema.shape:

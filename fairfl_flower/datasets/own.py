@@ -14,16 +14,16 @@ from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import FILE_KEYS
 from fairfl_flower.datasets import KEYS, unused_keys
-from fairfl_flower.datasets.columns import labels_of
 from fairfl_flower.datasets.in_memory import arrays_of, as_loaded
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.names import fold, some
-from fairfl_flower.datasets.own_table import corrected, labelled
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Kind, Source
-from fairfl_flower.datasets.tables import Cells
+from fairfl_flower.datasets.tables.columns import labels_of
+from fairfl_flower.datasets.tables.files import Cells
+from fairfl_flower.datasets.tables.own_table import corrected, labelled
 from fairfl_flower.errors import UserError
 
 FORMS = (

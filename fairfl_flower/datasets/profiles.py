@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.datasets.summaries import Frozen, Moments
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Profile(Frozen):
     def of(cls, data: SiteData, fewest: int) -> Self:
         if data.source.kind != "table":
             return cls()
-        from fairfl_flower.datasets.columns import is_numeric
+        from fairfl_flower.datasets.tables.columns import is_numeric
 
         piles = {
             str(name): found
@@ -88,7 +88,7 @@ def rare_categories(
     """By column, those that under `fewest` training rows hold. The names stay at the site."""
     if data.source.kind != "table":
         return {}
-    from fairfl_flower.datasets.columns import is_numeric, levels_of
+    from fairfl_flower.datasets.tables.columns import is_numeric, levels_of
 
     frame: pd.DataFrame = data.source.inputs
     rare, rows = {}, np.concatenate([data.rows[split] for split in ("train", *held_out)])

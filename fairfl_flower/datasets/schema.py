@@ -15,7 +15,7 @@ from fairfl_flower.datasets.names import column_key, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.profiles import Profile
 from fairfl_flower.datasets.source import Kind
-from fairfl_flower.datasets.splits import SiteData, require_few_groups
+from fairfl_flower.datasets.splitting.splits import SiteData, require_few_groups
 from fairfl_flower.datasets.summaries import (
     Attribute,
     Column,
@@ -85,7 +85,7 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
     notes = data.notes
     form: dict[str, Any]
     if source.kind == "table":
-        from fairfl_flower.datasets.encoding import summarise
+        from fairfl_flower.datasets.tables.encoding import summarise
 
         form = {"columns": [summarise(column, fewest) for _, column in source.inputs.iloc[train].items()]}
         if untold := [each.name for each in form["columns"] if not (each.categories or each.moments.count)]:

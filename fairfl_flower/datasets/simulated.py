@@ -8,7 +8,7 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets import read_source
 from fairfl_flower.datasets.names import column_key, distinct, fold, places
 from fairfl_flower.datasets.problems import Problems
-from fairfl_flower.datasets.splits import SiteData, split_into_sites
+from fairfl_flower.datasets.splitting.splits import SiteData, split_into_sites
 from fairfl_flower.errors import suggestion
 
 
@@ -53,8 +53,8 @@ def _unknown_classes(experiment: Experiment, sites: Mapping[str, SiteData]) -> I
 
 def _unknown_columns(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
     """A site's own key must name a column of that site, and a key for all must name one of some site."""
-    from fairfl_flower.datasets.columns import no_column
-    from fairfl_flower.datasets.own_table import absent_columns
+    from fairfl_flower.datasets.tables.columns import no_column
+    from fairfl_flower.datasets.tables.own_table import absent_columns
 
     dataset, everywhere = experiment.dataset, {}
     for name, own in dataset.site_sources.items():

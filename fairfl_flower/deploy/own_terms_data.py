@@ -7,11 +7,11 @@ import pandas as pd
 
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.layout import SPLITS
 from fairfl_flower.datasets.names import fold, in_order, places
-from fairfl_flower.datasets.roles import attribute_of
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.splits import SiteData, layout_of
+from fairfl_flower.datasets.splitting.layout import SPLITS
+from fairfl_flower.datasets.splitting.roles import attribute_of
+from fairfl_flower.datasets.splitting.splits import SiteData, layout_of
 from fairfl_flower.datasets.summaries import Attribute
 from fairfl_flower.deploy.bundle import SiteFile
 

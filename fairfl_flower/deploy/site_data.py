@@ -10,7 +10,7 @@ from fairfl_flower.config import Experiment, RuntimeSettings
 from fairfl_flower.datasets import read_source
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.simulated import own_site, simulated_sites
-from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
 from fairfl_flower.deploy.bundle import Bundle, SiteFile
 from fairfl_flower.deploy.own_terms_data import as_the_site_holds, narrowed
 from fairfl_flower.privacy.exposure import name_exposure, patient_exposure

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from fairfl_flower.datasets.delimited import COMPRESSED
-from fairfl_flower.datasets.image_files import SPLIT_NAMES, Listing, list_folder
+from fairfl_flower.datasets.images.files import SPLIT_NAMES, Listing, list_folder
+from fairfl_flower.datasets.images.parquet import has_images, is_parquet
 from fairfl_flower.datasets.names import fold
-from fairfl_flower.datasets.parquet_images import has_images, is_parquet
-from fairfl_flower.datasets.tables import PARQUET, WORKBOOK
+from fairfl_flower.datasets.tables.delimited import COMPRESSED
+from fairfl_flower.datasets.tables.files import PARQUET, WORKBOOK
 from fairfl_flower.drafting.questions import Answers
 from fairfl_flower.errors import UserError
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from fairfl_flower.datasets.columns import as_text, find_column, is_nested, levels_of
-from fairfl_flower.datasets.encoding import numbers_in
 from fairfl_flower.datasets.limits import MAX_LEVELS
 from fairfl_flower.datasets.names import column_key, columns_named, fold
 from fairfl_flower.datasets.readers.table import feature_of, restating
-from fairfl_flower.datasets.roles import SPLIT_WORDS
+from fairfl_flower.datasets.splitting.roles import SPLIT_WORDS
+from fairfl_flower.datasets.tables.columns import as_text, find_column, is_nested, levels_of
+from fairfl_flower.datasets.tables.encoding import numbers_in
 from fairfl_flower.drafting.draft import Draft
 from fairfl_flower.drafting.holdings import Holding
 from fairfl_flower.drafting.questions import Answers

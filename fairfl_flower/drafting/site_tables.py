@@ -8,13 +8,13 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.layers import validate
-from fairfl_flower.datasets.columns import is_nested
-from fairfl_flower.datasets.delimited import NeedsKey
-from fairfl_flower.datasets.feature_checks import placeholders_in
 from fairfl_flower.datasets.limits import MAX_LEVELS
 from fairfl_flower.datasets.names import column_key, columns_named, some
-from fairfl_flower.datasets.own_table import corrected
-from fairfl_flower.datasets.tables import Cells, read_cells
+from fairfl_flower.datasets.tables.columns import is_nested
+from fairfl_flower.datasets.tables.delimited import NeedsKey
+from fairfl_flower.datasets.tables.feature_checks import placeholders_in
+from fairfl_flower.datasets.tables.files import Cells, read_cells
+from fairfl_flower.datasets.tables.own_table import corrected
 from fairfl_flower.drafting.draft import Draft
 from fairfl_flower.drafting.holdings import Holding
 from fairfl_flower.drafting.questions import MOST_LISTED, Answers

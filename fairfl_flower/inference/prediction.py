@@ -58,7 +58,7 @@ def predict(
     ids, raw = _read(dataset, schema, inputs)
     predictions = task_of(schema).predictions(_probabilities(trained, raw))
     if schema.kind == "table":
-        from fairfl_flower.datasets.encoding import unfamiliar_values
+        from fairfl_flower.datasets.tables.encoding import unfamiliar_values
 
         for text in unfamiliar_values(schema.features, raw):
             logging.getLogger(__name__).warning("Warning: %s", text)

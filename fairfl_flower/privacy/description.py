@@ -11,7 +11,7 @@ from fairfl_flower.datasets.limits import MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.datasets.summaries import Column, Moments
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.plan import CATEGORIES, Planned
@@ -114,7 +114,7 @@ def _channels(source: Source, rows: np.ndarray, examples: int, curator: Curator)
 
 
 def _holds(column: "pd.Series") -> Any:
-    from fairfl_flower.datasets.columns import is_numeric
+    from fairfl_flower.datasets.tables.columns import is_numeric
 
     return "nothing" if column.isna().all() else "numbers" if is_numeric(column) else "text"
 
@@ -139,7 +139,7 @@ def _categories(frame: "pd.DataFrame", curator: Curator, fewest: int) -> list[li
 
     In lower case, since the commonest spelling could rest on one record.
     """
-    from fairfl_flower.datasets.columns import levels_of
+    from fairfl_flower.datasets.tables.columns import levels_of
 
     coded = [levels_of(column) for _, column in frame.items()]
     counts = [np.bincount(codes[codes >= 0], minlength=len(levels)) for codes, levels in coded]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.names import fold, some
-from fairfl_flower.datasets.splits import SiteData, crossing_splits
+from fairfl_flower.datasets.splitting.splits import SiteData, crossing_splits
 from fairfl_flower.privacy.accounting import epsilon_for_several
 
 # A name that fewer records hold points at those few.

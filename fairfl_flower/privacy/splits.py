@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.layout import SPLITS, TEST, TRAIN, VALIDATION
 from fairfl_flower.datasets.names import places
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.layout import SPLITS, TEST, TRAIN, VALIDATION
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.noise import uniform_from
 from fairfl_flower.privacy.plan import Planned

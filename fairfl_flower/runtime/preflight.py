@@ -15,7 +15,7 @@ from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description, Schema, agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
-from fairfl_flower.datasets.splits import SPLITS, SiteData
+from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method

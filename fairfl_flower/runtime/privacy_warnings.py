@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from fairfl_flower.clients.release import least_shown
 from fairfl_flower.config import Experiment
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.exposure import patient_exposure
 from fairfl_flower.privacy.plan import counts_of, plan_statistics
 from fairfl_flower.strategies import composition_of

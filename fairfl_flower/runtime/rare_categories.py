@@ -8,7 +8,7 @@ from fairfl_flower.datasets.limits import MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import column_key, fold, in_order, some
 from fairfl_flower.datasets.profiles import rare_categories
 from fairfl_flower.datasets.schema import Description, Schema, agree
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 
 _EFFECT = "Such rows are kept, but the model cannot tell which category they are in."
 

@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.datasets.sensors import describe, sense
-from fairfl_flower.datasets.splits import SiteData
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.storage import save_state
 
 IMAGES, MAX_SENSORS, MAX_SIDE = 6, 12, 128

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import fairfl_flower as fairfl
-from fairfl_flower.datasets.images import fit
+from fairfl_flower.datasets.images.decoding import fit
 from fairfl_flower.datasets.readers.heart_disease import PUBLISHED
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.inference.onnx.graph import OPSET, Steps

@@ -15,10 +15,10 @@ from fairfl_flower import UserError
 from fairfl_flower.clients.adversaries import tamper
 from fairfl_flower.config.clients import Adversary, Partition, Sensor
 from fairfl_flower.datasets.examples import Examples
-from fairfl_flower.datasets.partitions import partition
 from fairfl_flower.datasets.schema import agree, describe
 from fairfl_flower.datasets.sensors import sense
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.datasets.splitting.partitions import partition
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.spreadsheet import read_csv
 

@@ -13,7 +13,7 @@ import pytest
 from scipy.io import savemat
 from torchvision.datasets import CIFAR10, USPS
 
-from fairfl_flower.datasets.images import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image
 from fairfl_flower.errors import UserError
 from tests.images.made import flat, png, read, save, save_parquet
 from tests.support import DATA, ROOT, require

@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 from pydicom.pixels import apply_windowing
 
-from fairfl_flower.datasets.images import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image
 from tests.images.made import RAMP, png, save, save_dicom
 from tests.support import require
 

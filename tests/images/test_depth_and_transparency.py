@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fairfl_flower.datasets.images import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image
 from tests.images.made import RAMP, png, read, save
 
 TWELVE_BITS = np.rint(RAMP / 255 * 4095).astype(np.uint16)

@@ -13,7 +13,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 import fairfl_flower
-from fairfl_flower.datasets.images import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image
 from fairfl_flower.errors import UserError
 from tests.images.made import RAMP, flat, read, save, save_dicom
 from tests.support import require

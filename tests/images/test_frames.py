@@ -6,7 +6,7 @@ from PIL import Image
 from pydicom import Dataset
 
 import fairfl_flower
-from fairfl_flower.datasets.images import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image
 from tests.images.made import RAMP, flat, read, save, save_dicom, shades
 
 FRAMES = [flat(shade) for shade in (10, 20, 30, 40, 50)]

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairfl_flower.datasets.signals import fill_gaps, fit_length, in_lead_order, resample
+from fairfl_flower.datasets.signals.forms import fill_gaps, fit_length, in_lead_order, resample
 
 
 def wave(hertz, rate, seconds=4):

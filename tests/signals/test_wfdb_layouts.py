@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
 from fairfl_flower.datasets.readers.wfdb_records import read_new
+from fairfl_flower.datasets.signals.wfdb_files import Form, decode_record, read_records
 from fairfl_flower.errors import UserError
 
 MISSING = -32768

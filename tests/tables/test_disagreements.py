@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import fairfl_flower as fairfl
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.disagreements import disagreements
-from fairfl_flower.datasets.encoding import summarise
 from fairfl_flower.datasets.profiles import Profile, piles_in
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.datasets.summaries import Moments
+from fairfl_flower.datasets.tables.encoding import summarise
 from fairfl_flower.runtime.cross_check import cross_check
 from fairfl_flower.runtime.experiments import load_experiment
 from tests.deploy.in_process import InProcess

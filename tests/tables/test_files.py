@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairfl_flower.datasets import tables
-from fairfl_flower.datasets.tables import find_column, labels_of, read_table
+from fairfl_flower.datasets.tables import files as tables
+from fairfl_flower.datasets.tables.files import find_column, labels_of, read_table
 from fairfl_flower.errors import UserError
 
 CLEAN = "id,dose,label\n007,1.5,ill\n010,,well\n8,-20,ill\n"

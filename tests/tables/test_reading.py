@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 import fairfl_flower
-from fairfl_flower.datasets import delimited
+from fairfl_flower.datasets.tables import delimited
 from fairfl_flower.errors import UserError
 from fairfl_flower.runtime.experiments import load_experiment
 from tests.support import DATA, require

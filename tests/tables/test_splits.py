@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.splits import split_into_sites
+from fairfl_flower.datasets.splitting.splits import split_into_sites
 from fairfl_flower.errors import UserError
 from tests.tables.made import clinic, federation, saved
 

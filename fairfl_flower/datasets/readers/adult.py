@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import as_text, typed
-from fairfl_flower.datasets.delimited import delimited_rows
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.tables.columns import as_text, typed
+from fairfl_flower.datasets.tables.delimited import delimited_rows
 from fairfl_flower.errors import UserError
 
 COLUMNS = (

@@ -6,9 +6,9 @@ import numpy as np
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import cache_root
-from fairfl_flower.datasets.image_files import list_folder
-from fairfl_flower.datasets.image_sets import resized
-from fairfl_flower.datasets.parquet_images import labelled_parquet, parquet_files
+from fairfl_flower.datasets.images.files import list_folder
+from fairfl_flower.datasets.images.parquet import labelled_parquet, parquet_files
+from fairfl_flower.datasets.images.sets import resized
 from fairfl_flower.datasets.readers.published import in_published_order
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_files import Listing, list_folder
-from fairfl_flower.datasets.image_sets import ImageSet, resized
-from fairfl_flower.datasets.parquet_images import labelled_parquet, parquet_files
+from fairfl_flower.datasets.images.files import Listing, list_folder
+from fairfl_flower.datasets.images.parquet import labelled_parquet, parquet_files
+from fairfl_flower.datasets.images.sets import ImageSet, resized
 from fairfl_flower.datasets.readers.published import in_published_order
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_sets import resized
+from fairfl_flower.datasets.images.sets import resized
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.datasets.readers.digit_sets import CLASSES, read_mnist_m, read_synth_digits, read_usps
 from fairfl_flower.datasets.readers.idx import read_mnist

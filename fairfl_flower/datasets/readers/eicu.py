@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import as_text
 from fairfl_flower.datasets.names import fold, some
-from fairfl_flower.datasets.own_table import corrected, labelled
 from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import Cells
+from fairfl_flower.datasets.tables.columns import as_text
+from fairfl_flower.datasets.tables.files import Cells
+from fairfl_flower.datasets.tables.own_table import corrected, labelled
 from fairfl_flower.errors import UserError
 
 STAY, OUTCOME, CLASSES = "patientunitstayid", "hospitaldischargestatus", ("survived", "died")

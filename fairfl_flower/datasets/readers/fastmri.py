@@ -12,7 +12,7 @@ import pandas as pd
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each, decode_once
-from fairfl_flower.datasets.images import fit
+from fairfl_flower.datasets.images.decoding import fit
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.readers.fastmri_labels import CLASSES, UNKNOWN, Annotations
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below, files_below

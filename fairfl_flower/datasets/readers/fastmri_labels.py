@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.datasets.names import some
-from fairfl_flower.datasets.tables import find_column, read_table
+from fairfl_flower.datasets.tables.files import find_column, read_table
 from fairfl_flower.errors import UserError
 
 CLASSES = ("normal", "abnormal")

@@ -8,11 +8,11 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.names import fold, some
-from fairfl_flower.datasets.own_table import corrected
 from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import Cells, read_cells
+from fairfl_flower.datasets.tables.files import Cells, read_cells
+from fairfl_flower.datasets.tables.own_table import corrected
 from fairfl_flower.errors import UserError
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")

@@ -8,8 +8,8 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets import TABLE_KEYS
-from fairfl_flower.datasets.dicom_headers import named_fields, with_header_columns
-from fairfl_flower.datasets.image_files import (
+from fairfl_flower.datasets.images.dicom_headers import named_fields, with_header_columns
+from fairfl_flower.datasets.images.files import (
     SPLIT_NAMES,
     Listing,
     Parts,
@@ -17,16 +17,16 @@ from fairfl_flower.datasets.image_files import (
     locate,
     unlisted_note,
 )
-from fairfl_flower.datasets.image_sets import ImageSet, decode_as_suits
-from fairfl_flower.datasets.labelled_images import LabelledImages
+from fairfl_flower.datasets.images.labelled import LabelledImages
+from fairfl_flower.datasets.images.parquet import is_parquet, labelled_parquet, parquet_files
+from fairfl_flower.datasets.images.sets import ImageSet, decode_as_suits
 from fairfl_flower.datasets.names import fold, in_order, places, some
-from fairfl_flower.datasets.own_table import read_own_table
-from fairfl_flower.datasets.parquet_images import is_parquet, labelled_parquet, parquet_files
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder
-from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import as_text, find_column, labels_of
+from fairfl_flower.datasets.splitting.roles import check_roles
+from fairfl_flower.datasets.tables.files import as_text, find_column, labels_of
+from fairfl_flower.datasets.tables.own_table import read_own_table
 from fairfl_flower.errors import UserError
 
 # Without `dataset.file`, the one column that has one of these names.

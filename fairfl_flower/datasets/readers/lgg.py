@@ -8,10 +8,10 @@ from PIL import Image
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_once
-from fairfl_flower.datasets.images import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below, files_below
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import find_column, read_table
+from fairfl_flower.datasets.tables.files import find_column, read_table
 from fairfl_flower.errors import UserError
 
 IMAGE_SIZE = 128

@@ -10,7 +10,7 @@ from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.readers import icu_stays, table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import as_text, find_column, read_table
+from fairfl_flower.datasets.tables.files import as_text, find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
 
 TASKS = ("catheter", "challenge-2012")

@@ -6,10 +6,10 @@ import numpy as np
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each
-from fairfl_flower.datasets.image_files import list_folder
-from fairfl_flower.datasets.image_sets import READING_KEYS, ImageSet
-from fairfl_flower.datasets.images import decode_image
-from fairfl_flower.datasets.parquet_images import is_parquet, parquet_files, parquet_images, stored_names
+from fairfl_flower.datasets.images.decoding import decode_image
+from fairfl_flower.datasets.images.files import list_folder
+from fairfl_flower.datasets.images.parquet import is_parquet, parquet_files, parquet_images, stored_names
+from fairfl_flower.datasets.images.sets import READING_KEYS, ImageSet
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError
 

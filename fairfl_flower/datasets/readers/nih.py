@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_files import Listing, list_folder, locate, unlisted_note
-from fairfl_flower.datasets.image_sets import ImageSet
+from fairfl_flower.datasets.images.files import Listing, list_folder, locate, unlisted_note
+from fairfl_flower.datasets.images.sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import as_text, find_column, read_table
+from fairfl_flower.datasets.tables.files import as_text, find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
 
 FINDINGS = (

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.image_files import Parts, list_folder
-from fairfl_flower.datasets.image_sets import ImageSet
+from fairfl_flower.datasets.images.files import Parts, list_folder
+from fairfl_flower.datasets.images.sets import ImageSet
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.errors import UserError

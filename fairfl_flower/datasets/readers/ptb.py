@@ -8,11 +8,11 @@ import pandas as pd
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
-from fairfl_flower.datasets.readers.wfdb_files import Form, read_records
-from fairfl_flower.datasets.readers.wfdb_format import header_lines
-from fairfl_flower.datasets.signals import TWELVE_LEADS
+from fairfl_flower.datasets.signals.forms import TWELVE_LEADS
+from fairfl_flower.datasets.signals.wfdb_files import Form, read_records
+from fairfl_flower.datasets.signals.wfdb_format import header_lines
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import as_text
+from fairfl_flower.datasets.tables.files import as_text
 from fairfl_flower.errors import UserError, suggestion
 
 INFARCTION, HEALTHY, OTHER = "Myocardial infarction", "Healthy control", "Other"

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import as_text, is_numeric
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below
-from fairfl_flower.datasets.readers.wfdb_files import Form, read_records
-from fairfl_flower.datasets.signals import TWELVE_LEADS
+from fairfl_flower.datasets.signals.forms import TWELVE_LEADS
+from fairfl_flower.datasets.signals.wfdb_files import Form, read_records
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import find_column, read_table
+from fairfl_flower.datasets.tables.columns import as_text, is_numeric
+from fairfl_flower.datasets.tables.files import find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
 
 SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")

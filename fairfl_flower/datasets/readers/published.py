@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairfl_flower.datasets.labelled_images import LabelledImages
+from fairfl_flower.datasets.images.labelled import LabelledImages
 from fairfl_flower.datasets.names import places, some
 from fairfl_flower.errors import UserError
 

@@ -9,19 +9,26 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets import feature_checks
-from fairfl_flower.datasets.columns import as_text, find_column, is_nested, is_numeric, labels_of, levels_of
-from fairfl_flower.datasets.encoding import encode, numbers_in
-from fairfl_flower.datasets.feature_checks import MIN_ROWS_TO_JUDGE
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
 from fairfl_flower.datasets.names import columns_named, look_alikes, some
-from fairfl_flower.datasets.numerals import BOUND
-from fairfl_flower.datasets.own_table import Table, as_in_file, corrected, read_own_table
 from fairfl_flower.datasets.problems import Problems
-from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import Cells, read_cells
+from fairfl_flower.datasets.splitting.roles import check_roles
+from fairfl_flower.datasets.tables import feature_checks
+from fairfl_flower.datasets.tables.columns import (
+    as_text,
+    find_column,
+    is_nested,
+    is_numeric,
+    labels_of,
+    levels_of,
+)
+from fairfl_flower.datasets.tables.encoding import encode, numbers_in
+from fairfl_flower.datasets.tables.feature_checks import MIN_ROWS_TO_JUDGE
+from fairfl_flower.datasets.tables.files import Cells, read_cells
+from fairfl_flower.datasets.tables.numerals import BOUND
+from fairfl_flower.datasets.tables.own_table import Table, as_in_file, corrected, read_own_table
 from fairfl_flower.errors import UserError
 
 

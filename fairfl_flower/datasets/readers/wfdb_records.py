@@ -9,15 +9,15 @@ import pandas as pd
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each
 from fairfl_flower.datasets.names import some
-from fairfl_flower.datasets.own_table import read_own_table
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder, files_below
-from fairfl_flower.datasets.readers.wfdb_files import Form, decode_record, read_records
-from fairfl_flower.datasets.readers.wfdb_format import parts_of
-from fairfl_flower.datasets.roles import check_roles
 from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.datasets.signals.wfdb_files import Form, decode_record, read_records
+from fairfl_flower.datasets.signals.wfdb_format import parts_of
 from fairfl_flower.datasets.source import Source
-from fairfl_flower.datasets.tables import find_column, labels_of
+from fairfl_flower.datasets.splitting.roles import check_roles
+from fairfl_flower.datasets.tables.files import find_column, labels_of
+from fairfl_flower.datasets.tables.own_table import read_own_table
 from fairfl_flower.errors import UserError
 
 

@@ -16,9 +16,9 @@ from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets import BUILT_IN
 from fairfl_flower.datasets.inputs import per_channel, unscaled
-from fairfl_flower.datasets.own_table import corrected
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.datasets.tables import Cells
+from fairfl_flower.datasets.tables.files import Cells
+from fairfl_flower.datasets.tables.own_table import corrected
 from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.inference.onnx import pictures, rows, trees
 from fairfl_flower.inference.onnx.graph import INPUTS, OPSET, PREDICTION, PROBABILITIES, Steps

@@ -1,9 +1,9 @@
-"""`datasets.images.fit` in ONNX: from 8-bit pictures of any size to a network's unscaled inputs."""
+"""`datasets.images.decoding.fit` in ONNX: from 8-bit pictures of any size to a network's unscaled inputs."""
 
 import numpy as np
 from onnx import TensorProto
 
-from fairfl_flower.datasets.images import fit
+from fairfl_flower.datasets.images.decoding import fit
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.inference.onnx.graph import Steps
 

@@ -11,11 +11,11 @@ import pandas as pd
 from onnx import TensorProto
 
 from fairfl_flower.config.reading import EVERY_COLUMN, Reading
-from fairfl_flower.datasets.columns import MISSING
 from fairfl_flower.datasets.names import NUMBER, columns_named, fold
-from fairfl_flower.datasets.numerals import CODE
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.summaries import Feature
+from fairfl_flower.datasets.tables.columns import MISSING
+from fairfl_flower.datasets.tables.numerals import CODE
 from fairfl_flower.errors import UserError
 from fairfl_flower.inference.onnx.graph import PREDICTION, PROBABILITIES, Steps
 

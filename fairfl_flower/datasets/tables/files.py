@@ -8,11 +8,11 @@ from typing import NamedTuple
 import pandas as pd
 
 from fairfl_flower.config.reading import Reading
-from fairfl_flower.datasets import headers
-from fairfl_flower.datasets.columns import as_text, find_column, labels_of, respelt, typed
-from fairfl_flower.datasets.delimited import MAX_BYTES, delimited_rows
 from fairfl_flower.datasets.names import fold
-from fairfl_flower.datasets.workbooks import read_sheet
+from fairfl_flower.datasets.tables import headers
+from fairfl_flower.datasets.tables.columns import as_text, find_column, labels_of, respelt, typed
+from fairfl_flower.datasets.tables.delimited import MAX_BYTES, delimited_rows
+from fairfl_flower.datasets.tables.workbooks import read_sheet
 from fairfl_flower.errors import UserError
 
 __all__ = ["MAX_BYTES", "as_text", "find_column", "labels_of", "read_table"]

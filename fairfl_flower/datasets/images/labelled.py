@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.images import ImageOptions
-from fairfl_flower.datasets.image_sets import ImageSet, decode_as_suits
+from fairfl_flower.datasets.images.sets import ImageSet, decode_as_suits
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.errors import UserError
 

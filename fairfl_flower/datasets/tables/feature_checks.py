@@ -5,9 +5,9 @@ import re
 
 import pandas as pd
 
-from fairfl_flower.datasets.columns import is_nested, is_numeric
 from fairfl_flower.datasets.names import NUMBER, fold, some
-from fairfl_flower.datasets.numerals import BOUND, CODE, THOUSANDS_OR_FRACTION, thousands_or_fraction
+from fairfl_flower.datasets.tables.columns import is_nested, is_numeric
+from fairfl_flower.datasets.tables.numerals import BOUND, CODE, THOUSANDS_OR_FRACTION, thousands_or_fraction
 from fairfl_flower.errors import UserError
 
 _MONTH = r"([0-9]{1,2}|[^\W\d]{3,9}\.?)"

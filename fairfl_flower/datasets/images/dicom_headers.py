@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets import dicom
 from fairfl_flower.datasets.cache import decode_once
-from fairfl_flower.datasets.image_sets import ImageSet
-from fairfl_flower.datasets.images import ImageFile, stream_of
+from fairfl_flower.datasets.images import dicom
+from fairfl_flower.datasets.images.decoding import ImageFile, stream_of
+from fairfl_flower.datasets.images.sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.errors import UserError
 

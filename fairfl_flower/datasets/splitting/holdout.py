@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fairfl_flower.datasets.layout import Layout
+from fairfl_flower.datasets.splitting.layout import Layout
 
 
 @dataclass(frozen=True)

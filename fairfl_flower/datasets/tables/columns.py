@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from fairfl_flower.datasets.names import columns_named, fold, in_order, places, some
-from fairfl_flower.datasets.numerals import numerals_in, values_of
+from fairfl_flower.datasets.tables.numerals import numerals_in, values_of
 from fairfl_flower.errors import UserError, suggestion
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")

@@ -9,12 +9,12 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import EVERY_COLUMN, Reading
-from fairfl_flower.datasets.columns import as_text, is_nested, is_numeric, no_column, respelt, typed
-from fairfl_flower.datasets.encoding import numbers_in
 from fairfl_flower.datasets.names import NUMBER, column_key, columns_named, fold
-from fairfl_flower.datasets.numerals import BOUND, CODE, THOUSANDS_OR_FRACTION
 from fairfl_flower.datasets.problems import Problems
-from fairfl_flower.datasets.tables import Cells, read_cells, with_names
+from fairfl_flower.datasets.tables.columns import as_text, is_nested, is_numeric, no_column, respelt, typed
+from fairfl_flower.datasets.tables.encoding import numbers_in
+from fairfl_flower.datasets.tables.files import Cells, read_cells, with_names
+from fairfl_flower.datasets.tables.numerals import BOUND, CODE, THOUSANDS_OR_FRACTION
 from fairfl_flower.errors import UserError
 
 Value = TypeVar("Value")

@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from fairfl_flower.config.signals import SignalOptions
 from fairfl_flower.datasets.cache import decode_once
-from fairfl_flower.datasets.readers.wfdb_format import lead_units, library, parts_of, read_start
-from fairfl_flower.datasets.signals import fill_gaps, fit_length, in_lead_order, resample
+from fairfl_flower.datasets.signals.forms import fill_gaps, fit_length, in_lead_order, resample
+from fairfl_flower.datasets.signals.wfdb_format import lead_units, library, parts_of, read_start
 
 # The usual leads and units are those of this many records: parsing every header would slow each start.
 SURVEYED = 20

@@ -13,7 +13,7 @@ import numpy as np
 
 from fairfl_flower import plugins
 from fairfl_flower.datasets.names import fold
-from fairfl_flower.datasets.signals import common_unit
+from fairfl_flower.datasets.signals.forms import common_unit
 
 # Of one lead, before resampling.
 MAX_READ = 10_000_000

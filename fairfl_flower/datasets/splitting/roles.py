@@ -8,13 +8,13 @@ import pandas as pd
 
 from fairfl_flower.config.clients import MAX_SITES
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.columns import find_column, is_numeric, levels_of
-from fairfl_flower.datasets.encoding import numbers_to_bin
-from fairfl_flower.datasets.layout import TEST, TRAIN, VALIDATION, Coded, Layout
 from fairfl_flower.datasets.limits import MAX_LEVELS
 from fairfl_flower.datasets.names import fold, look_alikes, some
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.splitting.layout import TEST, TRAIN, VALIDATION, Coded, Layout
 from fairfl_flower.datasets.summaries import Attribute
+from fairfl_flower.datasets.tables.columns import find_column, is_numeric, levels_of
+from fairfl_flower.datasets.tables.encoding import numbers_to_bin
 from fairfl_flower.errors import UserError
 
 SPLIT_WORDS = {

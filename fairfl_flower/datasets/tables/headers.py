@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairfl_flower.datasets.columns import MISSING
-from fairfl_flower.datasets.delimited import HEAD, NeedsKey, Rows
 from fairfl_flower.datasets.names import column_key
+from fairfl_flower.datasets.tables.columns import MISSING
+from fairfl_flower.datasets.tables.delimited import HEAD, NeedsKey, Rows
 from fairfl_flower.errors import UserError
 
 MAX_COLUMNS = 10_000

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fairfl_flower.datasets.columns import find_column, labels_of
-from fairfl_flower.datasets.image_files import SPLIT_NAMES, Listing
-from fairfl_flower.datasets.image_sets import ImageSet
-from fairfl_flower.datasets.labelled_images import LabelledImages
+from fairfl_flower.datasets.images.files import SPLIT_NAMES, Listing
+from fairfl_flower.datasets.images.labelled import LabelledImages
+from fairfl_flower.datasets.images.sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.tables.columns import find_column, labels_of
 from fairfl_flower.errors import UserError
 
 

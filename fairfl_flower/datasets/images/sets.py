@@ -9,7 +9,7 @@ import numpy as np
 
 from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.datasets.cache import decode_each, decode_once
-from fairfl_flower.datasets.images import ImageFile, decode_image, fit, survey_image
+from fairfl_flower.datasets.images.decoding import ImageFile, decode_image, fit, survey_image
 from fairfl_flower.errors import UserError
 
 LARGEST_DEFAULT_SIZE = 128

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from fairfl_flower.datasets.columns import as_text, find_column, is_numeric, levels_of
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import columns_named, places, some
-from fairfl_flower.datasets.numerals import BOUND
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.summaries import Column, Feature, Moments
+from fairfl_flower.datasets.tables.columns import as_text, find_column, is_numeric, levels_of
+from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.errors import UserError
 
 

@@ -10,13 +10,13 @@ import numpy as np
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.holdout import Units
-from fairfl_flower.datasets.layout import SPLITS, TEST, TRAIN, VALIDATION, Coded, Layout
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_GROUPS
 from fairfl_flower.datasets.names import places, some
-from fairfl_flower.datasets.partitions import partition
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.splitting.holdout import Units
+from fairfl_flower.datasets.splitting.layout import SPLITS, TEST, TRAIN, VALIDATION, Coded, Layout
+from fairfl_flower.datasets.splitting.partitions import partition
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_rng
 
@@ -101,7 +101,7 @@ def layout_of(source: Source, settings: DatasetSettings) -> Layout:
         raise UserError(
             "\n".join(f"dataset.{key} names a column, but this data has none. {remedy}" for key in keys)
         )
-    from fairfl_flower.datasets.roles import with_roles
+    from fairfl_flower.datasets.splitting.roles import with_roles
 
     layout = with_roles(layout, source.details, settings)
     require_few_groups(len(source.classes), [len(attribute.titles) for attribute, _ in layout.attributes])

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import iterparse
 
-from fairfl_flower.datasets.delimited import HEAD, NeedsKey, Rows, require_small
-from fairfl_flower.datasets.headers import wide_rows
 from fairfl_flower.datasets.names import column_key, places, some
+from fairfl_flower.datasets.tables.delimited import HEAD, NeedsKey, Rows, require_small
+from fairfl_flower.datasets.tables.headers import wide_rows
 from fairfl_flower.errors import UserError, suggestion
 
 

@@ -39,7 +39,7 @@ def read_header(stream: BinaryIO) -> Header:
 def render(stream: BinaryIO, frame: int = 0) -> np.ndarray:
     """uint8: height x width, or x 3."""
     tools = optional("pydicom.pixels", "medical")
-    from fairfl_flower.datasets.dicom_codecs import plugin_for
+    from fairfl_flower.datasets.images.dicom_codecs import plugin_for
 
     scan = _read(stream)
     stored = tools.pixel_array(

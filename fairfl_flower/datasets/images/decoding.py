@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION
 
-from fairfl_flower.datasets import dicom
-from fairfl_flower.datasets.image_samples import (
+from fairfl_flower.datasets.images import dicom
+from fairfl_flower.datasets.images.samples import (
     deep_colours,
     ground_for_ink,
     is_deep_colour,

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from fairfl_flower.datasets import dicom
-from fairfl_flower.datasets.images import SUFFIXES
+from fairfl_flower.datasets.images import dicom
+from fairfl_flower.datasets.images.decoding import SUFFIXES
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.errors import UserError
 

@@ -1,0 +1,1 @@
+"""Signal files, decoded and brought to one form."""

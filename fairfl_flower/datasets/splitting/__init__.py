@@ -1,0 +1,1 @@
+"""Which rows go to which site and split."""
