@@ -27,7 +27,7 @@ from fairfl_flower.datasets.summaries import (
     pooled,
 )
 from fairfl_flower.errors import UserError
-from fairfl_flower.privacy.receipt import Receipt
+from fairfl_flower.protocol.receipt import Receipt
 from fairfl_flower.randomness import keyed_rng
 
 # A site's channel scaling comes from about this many values, read so many at a time.

@@ -6,6 +6,7 @@ from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
 from fairfl_flower.clients.halves import Half, Halves
+from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method
@@ -13,6 +14,10 @@ from fairfl_flower.federation.method import Method
 # Hooks that replace a whole step, so that another method's would be skipped without a word.
 WHOLE_STEPS, WHOLE_LOCAL_STEPS = ("model_for", "aggregate"), ("learn", "loss", "weigh", "step")
 ON_BATCHES = ("alter_batch", "example_weights", "observe_batch")
+SERVER_STEPS, LOCAL_STEPS = (
+    ("setup", "prepare", "instruct", "observe"),
+    ("start", "correct_gradients", "finish"),
+)
 # What only one of a run's methods can decide.
 ROLES: dict[str, Callable[[Method], bool]] = {
     "choose the sites that train": lambda each: each.overrides("select"),
@@ -47,6 +52,8 @@ class Composition:
 
     def build(self, federation: Federation) -> Method:
         """Raises one UserError with every reason against the combination."""
+        for each in self.chosen:
+            _require_one_lineage(each)
         together = [each.method(each.settings, federation) for each in self.chosen]
         names = [each.name for each in self.chosen]
         if problems := [*_clashes(names, together), *self._against_settings(together, federation)]:
@@ -57,6 +64,15 @@ class Composition:
 
     def _against_settings(self, together: list[Method], federation: Federation) -> Iterator[str]:
         experiment = federation.experiment
+        if not federation.task.one_class:
+            needs = {f"strategy {each.name}": each.method.needs_one_class for each in self.chosen} | {
+                "training.site_offsets": experiment.training.site_offsets,
+                "privacy.likelihood_epsilon": experiment.privacy.likelihood_epsilon is not None,
+                "label-flip": any(
+                    each.kind == "label-flip" for each in experiment.clients.adversaries.values()
+                ),
+            }
+            yield from (f"{what} needs one class for each example." for what in needs if needs[what])
         for (name, *_), each in zip(self.chosen, together, strict=True):
             if (
                 each.local.overrides("personal_names", "personal_model")
@@ -66,6 +82,26 @@ class Composition:
             noised = self.releases_likelihoods and experiment.privacy.likelihood_epsilon is not None
             if noised and each.needs_training_counts and not each.releases_likelihoods:
                 yield f"privacy.likelihood_epsilon would hide nothing: {name} sends its groups' sizes."
+
+
+def _require_one_lineage(choice: Choice) -> None:
+    """Inheriting from two methods runs only one's hook, without a word."""
+    for made, root, hooks in (
+        (choice.method, Method, SERVER_STEPS),
+        (choice.method.local, Local, LOCAL_STEPS),
+    ):
+        for hook in hooks:
+            first, *others = [base for base in made.__mro__ if hook in vars(base)]
+            rivals = (each for each in others if not issubclass(first, each) and not issubclass(root, each))
+            if _is_built_in(first) and (rival := next(filter(_is_built_in, rivals), None)):
+                raise UserError(
+                    f"strategy: {made.__name__} inherits `{hook}` from {first.__name__}, so that of "
+                    f"{rival.__name__} would never run. Combine methods with strategy.with instead."
+                )
+
+
+def _is_built_in(base: type) -> bool:
+    return base.__module__.startswith("fairfl_flower.strategies.")
 
 
 def _clashes(names: list[str], together: list[Method]) -> Iterator[str]:

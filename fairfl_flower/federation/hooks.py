@@ -31,6 +31,8 @@ class ServerHooks:
     releases_likelihoods: ClassVar[bool] = False
     # Whether it needs `model.name: xgboost` instead of a network.
     grows_trees: ClassVar[bool] = False
+    # Whether it makes sense only where each example has one class.
+    needs_one_class: ClassVar[bool] = False
     # Its key under `strategy.with`, if it is a part.
     part_name: str | None = None
 

@@ -14,8 +14,8 @@ from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
-from fairfl_flower.privacy.receipt import Receipt
 from fairfl_flower.protocol.payloads import Payload
+from fairfl_flower.protocol.receipt import Receipt
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.trees import Tree, Weights
 

@@ -12,7 +12,7 @@ from fairfl_flower.privacy.failures import OutOfBudget, Refusal
 from fairfl_flower.privacy.ledger import Entries, Ledger
 from fairfl_flower.privacy.noise import gaussian
 from fairfl_flower.privacy.plan import TRAINING
-from fairfl_flower.privacy.receipt import AllRuns, Receipt, Training
+from fairfl_flower.protocol.receipt import AllRuns, Receipt, Training
 
 
 @dataclass

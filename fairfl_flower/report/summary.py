@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 
 from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import METRICS, SMALL_GROUP
-from fairfl_flower.privacy.receipt import AllRuns, Training
+from fairfl_flower.protocol.receipt import AllRuns, Training
 from fairfl_flower.storage import RUN_VERSION, require_version
 
 Rate = Annotated[float, Field(ge=0, le=1)]

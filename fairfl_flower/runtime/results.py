@@ -23,7 +23,7 @@ from fairfl_flower.metrics.fairness import (
     site_metrics,
 )
 from fairfl_flower.models import conversion_notes
-from fairfl_flower.privacy.receipt import PUBLIC, Receipt
+from fairfl_flower.protocol.receipt import PUBLIC, Receipt
 from fairfl_flower.runtime.cross_check import disagreements_in
 from fairfl_flower.runtime.personal_models import is_personal, personal_notes, simulated_personal_models
 from fairfl_flower.runtime.run_folder import RunFolder

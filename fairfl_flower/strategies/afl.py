@@ -13,13 +13,8 @@ We allow local epochs, an absent site keeps its weight, and the mean is `trainin
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import GroupCounts, Local, Method, Round, Tree, Update
 from fairfl_flower.strategies.simplex import ascend
-from fairfl_flower.trees import Tree
 
 
 class AFLSite(Local):

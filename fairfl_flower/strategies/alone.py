@@ -8,9 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.hooks import ServerHooks
-from fairfl_flower.federation.method import Method
+from fairfl_flower.federation import Local, Method, ServerHooks
 
 
 class AloneSite(Local):

@@ -6,12 +6,9 @@ an example of group g counts 1 / (G * rho_g) times. Any other group's count once
 
 import numpy as np
 
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import GroupCounts, Method, Round, Tree
 from fairfl_flower.privacy.plan import GROUP_SIZES
 from fairfl_flower.strategies.group_weights import GroupWeightedSite, ask_group_shares
-from fairfl_flower.trees import Tree
 
 
 class BalancedSite(GroupWeightedSite):

@@ -14,13 +14,11 @@ import torch
 from pydantic import Field, PositiveInt
 
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
+from fairfl_flower.federation import Round, Tree, Update, Weights
 from fairfl_flower.models import get_weights, set_weights
 from fairfl_flower.models.trees import BoostedTrees, trees_of, with_trees
 from fairfl_flower.strategies.mwr import MWR, MWRSite
-from fairfl_flower.tasks.classification import Classification
-from fairfl_flower.trees import Tree, Weights, non_finite
+from fairfl_flower.trees import non_finite
 
 
 class BoostingSite(MWRSite):
@@ -57,12 +55,10 @@ class Bagging(MWR):
         max_depth: int = Field(default=4, ge=1, le=16)
 
     local = BoostingSite
-    grows_trees = True
+    grows_trees = needs_one_class = True
 
     def setup(self) -> None:
         experiment = self.federation.experiment
-        if not isinstance(self.federation.task, Classification):
-            raise UserError("strategy.name: boosted trees need one class for each example.")
         if experiment.training.output == "mean":
             raise UserError("training.output: trees cannot be averaged over rounds. Use last.")
         if any(adversary.kind != "label-flip" for adversary in experiment.clients.adversaries.values()):

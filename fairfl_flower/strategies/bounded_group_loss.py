@@ -17,14 +17,10 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
+from fairfl_flower.federation import GroupCounts, Method, Round, Tree, Update
 from fairfl_flower.federation.requirements import require_known
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies.group_weights import GroupWeightedSite, ask_group_shares, pooled_training
 from fairfl_flower.strategies.simplex import softmax
-from fairfl_flower.trees import Tree
 
 
 class BoundedGroupLoss(Method):

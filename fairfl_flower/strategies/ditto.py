@@ -13,12 +13,9 @@ from typing import Any
 
 from pydantic import NonNegativeFloat
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.method import Method
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import GroupCounts, Local, Method, Tree, Weights
 from fairfl_flower.models import get_weights, set_weights
-from fairfl_flower.strategies.fedprox import add_proximal_gradient
-from fairfl_flower.trees import Tree, Weights
+from fairfl_flower.strategies.proximal import add_proximal_gradient
 
 
 class DittoSite(Local):

@@ -15,13 +15,9 @@ local debiasing that the paper pairs the method with.
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
+from fairfl_flower.federation import GroupCounts, Local, Method, Round, Update
 from fairfl_flower.federation.requirements import require_known
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.strategies.group_weights import pooled_training
 
 

@@ -12,10 +12,7 @@ m starts at 0 and v at tau^2, with no bias correction. Buffers take the mean who
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.trees import Weights
+from fairfl_flower.federation import Method, Round, Update, Weights
 
 
 class FedAdam(Method):

@@ -12,9 +12,8 @@ from typing import Any
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
+from fairfl_flower.federation import Local, Method
 
 NORMALISATIONS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 

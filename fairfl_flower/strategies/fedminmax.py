@@ -15,13 +15,9 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import GroupCounts, Method, Round, Tree, Update
 from fairfl_flower.strategies.group_weights import GroupWeightedSite, ask_group_shares, pooled_training
 from fairfl_flower.strategies.simplex import ascend
-from fairfl_flower.trees import Tree
 
 
 class FedMinMax(Method):

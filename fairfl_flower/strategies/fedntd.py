@@ -16,13 +16,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch.nn.functional import kl_div
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.tasks.classification import Classification
+from fairfl_flower.federation import Batch, GroupCounts, Local, Method, Round
 
 
 class FedNTDSite(Local):
@@ -54,10 +48,7 @@ class FedNTD(Method):
         tau: PositiveFloat = 1
 
     local = FedNTDSite
-
-    def setup(self) -> None:
-        if not isinstance(self.federation.task, Classification):
-            raise UserError("strategy.name: fedntd needs one true class for each example.")
+    needs_one_class = True
 
     def prepare(self, round: Round) -> None:
         if len(self.federation.schema.classes) == 2:

@@ -7,22 +7,10 @@ A site that received w minimises its loss + (mu / 2) * |v - w|^2. The server ave
 The paper draws sites in proportion to size and averages them equally; we weight them by size.
 """
 
-from collections.abc import Mapping
-
-import torch
 from pydantic import NonNegativeFloat
-from torch import nn
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.method import Method
-from fairfl_flower.metrics.counts import GroupCounts
-
-
-def add_proximal_gradient(model: nn.Module, anchor: Mapping[str, torch.Tensor], mu: float) -> None:
-    """Directly, which is cheaper than through autograd."""
-    for name, parameter in model.named_parameters():
-        if parameter.grad is not None:
-            parameter.grad.add_(parameter.detach() - anchor[name], alpha=mu)
+from fairfl_flower.federation import GroupCounts, Local, Method
+from fairfl_flower.strategies.proximal import add_proximal_gradient
 
 
 class FedProxSite(Local):

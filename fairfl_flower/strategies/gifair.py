@@ -17,16 +17,11 @@ import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
+from fairfl_flower.federation import Batch, Local, Method, Round, Tree, Update
 from fairfl_flower.federation.requirements import require_known, require_sgd
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
 from fairfl_flower.privacy.plan import TRAINING_COUNTS
 from fairfl_flower.protocol.payloads import Payload
-from fairfl_flower.trees import Tree
 
 
 class GIFAIRSite(Local):

@@ -3,15 +3,10 @@
 import numpy as np
 import torch
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import Batch, GroupCounts, Local, Round, Tree, Update
 from fairfl_flower.privacy.plan import GROUP_SIZES
 from fairfl_flower.protocol.payloads import GroupSizes, GroupWeights, Payload
 from fairfl_flower.reweighting import shares_of
-from fairfl_flower.trees import Tree
 
 
 class GroupWeightedSite(Local):

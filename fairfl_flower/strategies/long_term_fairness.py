@@ -17,17 +17,9 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from fairfl_flower.clients.conditions import conditions
-from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.protocol.payloads import (
-    LARGEST,
-    Payload,
-)
-from fairfl_flower.trees import Tree
+from fairfl_flower.federation import GroupCounts, Local, Method, Round, Tree, Update
+from fairfl_flower.protocol.payloads import LARGEST, Payload
 
 
 class LongTermFairnessSite(Local):

@@ -19,13 +19,8 @@ import torch
 from pydantic import Field
 
 from fairfl_flower.clients.likelihoods import TOLERANCE, group_likelihoods
-from fairfl_flower.clients.local import Local
 from fairfl_flower.config.section import Section, Share
-from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import Batch, GroupCounts, Local, Method, Round, Tree, Update
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
 from fairfl_flower.protocol.payloads import GroupWeights, Numbers, Payload
 from fairfl_flower.reweighting import (
@@ -36,7 +31,6 @@ from fairfl_flower.reweighting import (
     shares_of,
 )
 from fairfl_flower.strategies.floor import Breach, best_group_floor, breach_text, paper_threshold
-from fairfl_flower.trees import Tree
 
 
 class MWRSite(Local):

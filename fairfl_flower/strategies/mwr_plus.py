@@ -20,15 +20,12 @@ from pydantic import Field
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.datasets.sensors import describe
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import GroupCounts, Method, Round, Tree, Update
 from fairfl_flower.protocol.payloads import Numbers, Payload
 from fairfl_flower.strategies import cells, matching
 from fairfl_flower.strategies.floor import best_group_floor, breach_text
-from fairfl_flower.strategies.mwr_plus_site import Imitations, MWRPlusSite, Profile
-from fairfl_flower.trees import Tree
+from fairfl_flower.strategies.mwr_plus_messages import Imitations, Profile
+from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
 
 # The floor's, as MWR's are by default.
 WARM_UP, PULL_BACK = 1 / 3, 0.25

@@ -1,65 +1,28 @@
 """MWR+ at a site. mwr_plus.py lists the steps."""
 
 import math
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from fairfl_flower.clients.local import Local
 from fairfl_flower.config.clients import Sensor
-from fairfl_flower.datasets.examples import Batch
 from fairfl_flower.datasets.inputs import per_channel, scaled
 from fairfl_flower.datasets.sensors import sense
-from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.federation import Batch, GroupCounts, Local, Tree
 from fairfl_flower.privacy.plan import GROUP_SIZES, Planned
-from fairfl_flower.protocol.payloads import GroupSizes, Numbers, Payload
 from fairfl_flower.strategies import matching
-from fairfl_flower.trees import Tree
+from fairfl_flower.strategies.mwr_plus_messages import Targets, Views
 
 SIGNATURE, LADDER = Planned("sensor signature", 0.005), Planned("signatures under added noise", 0.015)
 # The search for an imitation tries each candidate on about this many pixels.
 SAMPLED_VALUES, MIN_SAMPLED_IMAGES = 400_000, 32
 
 
-Signature = Annotated[np.ndarray, Numbers(matching.SIGNATURE_LENGTH, least=0)]
-
-
-class Profile(Payload):
-    sizes: GroupSizes
-    signature: Signature | None
-
-
-class Targets(Payload):
-    signatures: list[Signature] = Field(max_length=matching.MAX_KINDS)
-
-
-class Imitations(Payload):
-    sensors: list[Sensor | None]
-
-    @field_validator("sensors")
-    @classmethod
-    def _one_for_each_target(cls, sensors: list, info: ValidationInfo) -> list:
-        if len(sensors) != (info.context or {})["lengths"]["targets"]:
-            raise ValueError("should have an entry for each signature")
-        return sensors
-
-
 class MWRPlusSite(Local):
     """A view is a sensor that the site trains through. View 0 is its own, and the others are imitations."""
 
-    class Instruction(Payload):
-        weights: Annotated[np.ndarray, Numbers("views", "groups", least=0)]
-        shares: Annotated[np.ndarray, Numbers("views", least=0, most=1)]
-        sensors: list[Sensor] = Field(max_length=matching.MAX_KINDS)
-
-        @model_validator(mode="after")
-        def _a_share_for_each_view(self) -> Self:
-            if len(self.shares) != 1 + len(self.sensors) or not np.isclose(self.shares.sum(), 1):
-                raise ValueError("'shares' should add up to 1 over its own sensor and the 'sensors'")
-            return self
-
+    Instruction = Views
     queries = ("profile", "imitations")
     query_instructions: ClassVar = {"imitations": Targets}
     releases = (GROUP_SIZES, SIGNATURE, LADDER)

@@ -5,10 +5,7 @@ The first site trains on them all, each through its own sensor. Every site valid
 
 from typing import Any
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.hooks import ServerHooks
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
+from fairfl_flower.federation import Local, Method, Round, ServerHooks
 
 
 class PooledSite(Local):

@@ -18,12 +18,9 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update, losses_of
+from fairfl_flower.federation import Local, Method, Round, Update, Weights
+from fairfl_flower.federation.updates import losses_of
 from fairfl_flower.strategies.simplex import softmax
-from fairfl_flower.trees import Weights
 
 SMALLEST_LOSS = 1e-10
 

@@ -20,12 +20,8 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation import GroupCounts, Method, Round, Tree, Update, Weights
 from fairfl_flower.federation.averaging import weighted_mean
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.trees import Tree, Weights
 
 
 class Reputation(Method):

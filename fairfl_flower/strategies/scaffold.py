@@ -17,16 +17,10 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
-from fairfl_flower.clients.local import Local
+from fairfl_flower.federation import GroupCounts, Local, Method, Round, ServerHooks, Tree, Update, Weights
 from fairfl_flower.federation.averaging import weighted_sum
-from fairfl_flower.federation.hooks import ServerHooks
-from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.requirements import require_sgd
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.protocol.payloads import LikeParameters, Payload
-from fairfl_flower.trees import Tree, Weights
 
 
 class ScaffoldSite(Local):

@@ -18,11 +18,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from fairfl_flower.clients.local import Local
-from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update, losses_of
+from fairfl_flower.federation import Batch, Local, Method, Round, Update
+from fairfl_flower.federation.updates import losses_of
 from fairfl_flower.strategies.simplex import softmax
 
 

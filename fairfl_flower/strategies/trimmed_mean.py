@@ -12,10 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from fairfl_flower.errors import UserError
-from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
-from fairfl_flower.federation.updates import Update
-from fairfl_flower.trees import Weights
+from fairfl_flower.federation import Method, Round, Update, Weights
 
 FEWEST = 3
 

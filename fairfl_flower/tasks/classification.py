@@ -14,7 +14,7 @@ from fairfl_flower.tasks.task import Task
 
 
 class Classification(Task):
-    has_scores = True
+    one_class = has_scores = True
 
     def targets(self, own: np.ndarray, places: np.ndarray) -> np.ndarray:
         if ((labels := places[own]) < 0).any():

@@ -22,6 +22,8 @@ class Task(ABC):
     Whatever a task computes for an example must not depend on the others: privacy rests on that.
     """
 
+    # Whether each example has one class, and a model gives a logit for each class.
+    one_class: ClassVar[bool] = False
     # Whether it has `score_counts`.
     has_scores: ClassVar[bool] = False
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fairfl_flower
-from fairfl_flower.strategies import incentive
+from fairfl_flower.strategies import contributions
 from tests.methods.runs import history, last_round, strategy
 from tests.support import QUICK, ROOT
 
@@ -114,5 +114,5 @@ def test_incentive_pays_its_budget_and_a_saboteur_least(quick_run, monkeypatch):
     assert first + second + saboteur == pytest.approx(2 * 5)
     assert saboteur < min(first, second) / 2
     # A large model's candidates are scored one by one.
-    monkeypatch.setattr(incentive, "BYTES_AT_ONCE", 1)
+    monkeypatch.setattr(contributions, "BYTES_AT_ONCE", 1)
     assert quick_run(settings)["outcome"] == outcome

@@ -24,6 +24,7 @@ from fairfl_flower.models import build_model, get_weights
 from fairfl_flower.privacy import curator, noise
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.strategies.group_weights import GroupWeightedSite
+from fairfl_flower.strategies.mwr import MWRSite
 from tests.privacy.outside import Site
 from tests.support import ROOT
 from tests.tables.made import clinic, saved
@@ -185,12 +186,33 @@ def weigh_all_but_the_oldest(local, batch):
     return batch, batch.inputs.new_ones(len(batch.groups))
 
 
-def test_noise_that_was_drawn_is_charged_although_the_request_then_fails(tmp_path):
+def test_noise_that_was_drawn_is_charged_although_the_request_then_fails(tmp_path, monkeypatch):
     """Whether it fails may depend on the noised figures, which could otherwise be sampled for nothing."""
     site = Site(tmp_path / "site", stays(), {"drop": ["hiv", "person", "part"]})
     schema = schema_of(site.describe({"strategy.name": "mwr"}))
-    assert "It failed" in site.ask("train", schema, **training(schema, p=np.ones(7)))
+    monkeypatch.setattr(MWRSite, "start", lambda *_: 1 / 0)
+    assert "It failed" in site.ask("train", schema, **training(schema, p=np.ones(2)))
     assert "validation counts" in [charge["what"] for charge in site.ledger[0]]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "instruction", "fault"),
+    [
+        # Too few weights would fail only on a record of the last group.
+        ({"name": "fedminmax"}, {"weights": np.ones(7)}, "fedminmax is malformed: 'weights'"),
+        ({"name": "mwr"}, {"p": np.zeros(8)}, "mwr is malformed: 'p'"),
+        ({"name": "mwr", "with": "scaffold"}, {"p": np.ones(8)}, "scaffold is malformed"),
+    ],
+)
+def test_a_malformed_instruction_is_refused_before_any_hook_runs(neighbours, strategy, instruction, fault):
+    sites, both = neighbours()
+    asked = BY_AGE | {f"strategy.{key}": value for key, value in strategy.items()}
+    schema = schema_of(both(lambda site: site.describe(asked))[0])
+    charged = sites[1].ledger
+    one, other = both(lambda site: site.ask("train", schema, **training(schema, **instruction)))
+    assert one == other
+    assert fault in one
+    assert sites[1].ledger == charged
 
 
 def test_listed_names_hide_a_class_or_value_that_one_record_holds(neighbours):

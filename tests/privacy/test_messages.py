@@ -13,7 +13,7 @@ from fairfl_flower.config import StrategySettings
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.strategies import BUILT_IN, method_and_settings
 from fairfl_flower.trees import unflatten
-from tests.methods.runs import strategy
+from tests.methods.runs import strategy, with_parts
 from tests.privacy.sites import PRIVATE
 from tests.tables.made import clinic, saved
 
@@ -135,6 +135,11 @@ def test_every_field_is_charged_or_public_and_nothing_else_depends_on_the_record
     quick_run, sent, monkeypatch, tmp_path, name
 ):
     settings = strategy(name, **SETTINGS[name]) | MORE.get(name, {})
+    assert changed_by_the_records(quick_run, sent, monkeypatch, tmp_path, settings) == (set(), set())
+
+
+def test_the_same_holds_with_parts(quick_run, sent, monkeypatch, tmp_path):
+    settings = with_parts("mwr", ["scaffold", "fedbn"]) | MORE["fedbn"]
     assert changed_by_the_records(quick_run, sent, monkeypatch, tmp_path, settings) == (set(), set())
 
 
