@@ -61,12 +61,13 @@ def answer(request: Message, context: Context) -> Message:
     halves = composition_of(experiment.strategy).halves
     if bundle and halves.pools_sites:
         raise Declined(NOT_POOLED)
+    fold_state = state.of_fold(experiment.dataset.fold)
     if limits.epsilon is None and experiment.privacy.epsilon is None:
         everyones = None if bundle else lambda: simulated_sites(experiment).values()
-        records = Records(read, state, experiment, limits, everyones=everyones)
+        records = Records(read, fold_state, experiment, limits, everyones=everyones)
     else:
         records = Gate(read, state, experiment, limits, halves, notes)
-    client = SiteClient(site, records, state, experiment, briefing.agreed, halves)
+    client = SiteClient(site, records, fold_state, experiment, briefing.agreed, halves)
     return call_client(client, request)
 
 

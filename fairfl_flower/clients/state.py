@@ -13,6 +13,10 @@ from fairfl_flower.trees import Tree
 class SiteState:
     folder: Path
 
+    def of_fold(self, fold: int | None) -> "SiteState":
+        """The folds of a run share no memory and no stored reply."""
+        return SiteState(self.folder / f"fold-{fold}") if fold else self
+
     def once(self, round: int, request: str, answer: Callable[[], Tree]) -> Tree:
         """The stored reply if the site has answered this before, so that nothing is released twice."""
         path = self.folder / f"reply-{round}-{request}.safetensors"

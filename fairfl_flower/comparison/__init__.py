@@ -57,8 +57,8 @@ def _carry_out(plan: "Plan", folder: Path, on_round: Callable[[int, int], None] 
             "Warning: the finished runs in %s are kept. If your data or code has changed, use another out.",
             folder,
         )
-    rounds = {run: 0 if run in left else each.training.rounds for run, each in plan.experiments.items()}
-    planned = sum(each.training.rounds for each in plan.experiments.values())
+    rounds = {run: 0 if run in left else each.planned_rounds for run, each in plan.experiments.items()}
+    planned = sum(each.planned_rounds for each in plan.experiments.values())
 
     def advance(run: str, finished: int) -> None:
         rounds[run] = finished
@@ -68,7 +68,7 @@ def _carry_out(plan: "Plan", folder: Path, on_round: Callable[[int, int], None] 
     def fail(run: str, error: str) -> None:
         manifest.errors[run] = error
         manifest.write(folder)
-        advance(run, plan.experiments[run].training.rounds)
+        advance(run, plan.experiments[run].planned_rounds)
 
     with locked(folder):
         manifest.write(folder)

@@ -73,6 +73,26 @@ class Experiment(Section):
     privacy: PrivacySettings = PrivacySettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
+    @property
+    def planned_rounds(self) -> int:
+        """Those of every fold and of the last fit, together."""
+        return self.training.rounds * (1 + (self.dataset.folds or 0) * self.dataset.cross_validates)
+
+    def in_fold(self, fold: int | None) -> Self:
+        return self.model_copy(update={"dataset": self.dataset.model_copy(update={"fold": fold})})
+
+    @model_validator(mode="after")
+    def _folds_spend_no_budget(self) -> Self:
+        """In the settings, so that a site refuses it too."""
+        for key in ("epsilon", "likelihood_epsilon"):
+            if self.dataset.folds and getattr(self.privacy, key) is not None:
+                raise ValueError(
+                    f"dataset.folds cannot go with privacy.{key}: each record would enter "
+                    f"{self.dataset.folds + 1} runs, and every one would spend that much again. Remove "
+                    "dataset.folds to test on one split, for which the stated epsilon is the total"
+                )
+        return self
+
     @model_validator(mode="after")
     def _batch_norm_suits_privacy(self) -> Self:
         """In the settings, so that the server, the sites and `predict` all build the same model."""

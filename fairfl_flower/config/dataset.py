@@ -5,7 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
 from fairfl_flower.config.clients import MAX_SITES
 from fairfl_flower.config.images import ImageOptions
@@ -13,6 +13,7 @@ from fairfl_flower.config.reading import Reading, SiteSource, if_given
 from fairfl_flower.config.section import Name, Share
 from fairfl_flower.config.signals import SignalOptions
 
+MAX_FOLDS = 20
 # Checked before the union is tried, so that a mistake is told once.
 SiteEntry = Annotated[
     str | SiteSource,
@@ -27,8 +28,11 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     sites: dict[str, SiteEntry] = Field(default_factory=dict, max_length=MAX_SITES)
     # Of each site's training data.
     validation_share: float = Field(default=0.1, ge=0, lt=1)
-    # Used when the source has no test split of its own.
-    test_share: float = Field(default=0.2, gt=0, lt=1)
+    # Used when the source has no test split of its own. 1 is for `fairfl evaluate`.
+    test_share: float = Field(default=0.2, gt=0, le=1)
+    # Cross-validation instead of a test split; and which fold is tested, if not each in turn.
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = if_given(None)
+    fold: PositiveInt | None = if_given(None)
     # Class -> the share of its training examples that is kept. Validation and test stay whole.
     rare_classes: dict[str, Share] = Field(default_factory=dict)
     # Which of a named data set's tasks.
@@ -56,6 +60,15 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     def is_own(self) -> bool:
         """Whether it is a user's data, of which we know nothing and for which there is no recipe."""
         return self.name in ("csv", "image-folder", "wfdb") or ":" in self.name
+
+    @property
+    def cross_validates(self) -> bool:
+        """Whether a run tests each fold in turn, and then fits its model on all the data."""
+        return self.folds is not None and self.fold is None
+
+    @property
+    def only_tests(self) -> bool:
+        return self.test_share == 1
 
     @property
     def group_columns(self) -> list[tuple[str, list[float]]]:
@@ -104,6 +117,17 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
             raise ValueError("give either site (a column) or sites (a file for each), not both")
         if not self.path and not all(Path(each.path).is_absolute() for each in self.site_sources.values()):
             raise ValueError("sites needs path, the folder that holds the sites' files")
+        return self
+
+    @model_validator(mode="after")
+    def _folds_are_possible(self) -> Self:
+        if self.fold and self.fold > (self.folds or 0):
+            raise ValueError(f"fold {self.fold} needs folds, their number, to be at least that")
+        if self.folds and self.split:
+            raise ValueError(
+                "give either split or folds, not both: folds would train on the rows that split keeps for "
+                "testing. To cross-validate, list that column in drop instead"
+            )
         return self
 
     @model_validator(mode="after")

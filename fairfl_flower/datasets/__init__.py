@@ -37,7 +37,7 @@ _IMAGE, _SIGNAL = tuple(ImageOptions.model_fields), tuple(SignalOptions.model_fi
 TABLE_KEYS = (*Reading.model_fields, "unlabelled")
 # The keys that apply to whatever is read.
 COMMON_KEYS = (
-    "name", "path", "sites", "validation_share", "test_share", "rare_classes",
+    "name", "path", "sites", "validation_share", "test_share", "folds", "fold", "rare_classes",
     "groups", "patient", "site", "split",
 )  # fmt: skip
 # The further keys that a reader takes. Setting any other is an error.

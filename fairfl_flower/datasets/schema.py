@@ -84,7 +84,9 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
     source, train, fewest = data.source, data.rows["train"], max(min_count, MIN_ROWS_TOLD)
     notes = data.notes
     form: dict[str, Any]
-    if source.kind == "table":
+    if not len(train):
+        form = {} if source.kind == "table" else {"shape": source.inputs.shape[1:]}
+    elif source.kind == "table":
         from fairfl_flower.datasets.tables.encoding import summarise
 
         form = {"columns": [summarise(column, fewest) for _, column in source.inputs.iloc[train].items()]}
@@ -103,18 +105,18 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
         attributes=tuple(attribute for attribute, _ in data.layout.attributes),
         preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),
         notes=notes,
-        profile=Profile.of(data, fewest),
+        profile=Profile.of(data, fewest) if len(train) else None,
         **form,
     )
 
 
 def agree(descriptions: Mapping[str, Description]) -> Schema:
-    views = list(descriptions.values())
-    first = views[0]
-    if differences := list(_differences(descriptions)):
-        raise UserError("\n".join(differences))
-    classes = united([view.classes for view in views])
-    attributes = tuple(map(agreed_attribute, zip(*(view.attributes for view in views), strict=True)))
+    first = next(iter(descriptions.values()))
+    require_alike(descriptions)
+    classes = united([view.classes for view in descriptions.values()])
+    # In a fold, a tiny site may have only test examples.
+    if not (training := {site: view for site, view in descriptions.items() if view.examples}):
+        raise UserError("No site has 2 examples left to train on. Add rows, or merge sites.")
     features: tuple[Feature, ...] = ()
     with Problems() as problems:
         if not 2 <= len(classes) <= MAX_CLASSES:
@@ -122,6 +124,32 @@ def agree(descriptions: Mapping[str, Description]) -> Schema:
                 f"There must be 2 to {MAX_CLASSES:,} classes, but the data has {len(classes):,}: "
                 f"{some(classes)}. Check the labels."
             )
+        with problems.noting():
+            grouping = agree_on_groups(classes, descriptions)
+        if first.kind == "table":
+            features = agreed_features({site: view.columns for site, view in training.items()})
+    # Only a feature's first input can be a number.
+    scaling = [(each.mean, each.std) if k == 0 else (0, 1) for each in features for k in range(each.width)]
+    for parts in zip(*(view.channels for view in training.values()), strict=True):
+        scaling.append(((channel := pooled(parts)).mean, channel.scale))
+    mean, std = zip(*scaling, strict=True)
+    return Schema(
+        kind=first.kind,
+        classes=classes,
+        shape=first.shape or (len(scaling),),
+        mean=mean,
+        std=std,
+        features=features,
+        preprocessing=first.preprocessing,
+        **grouping,
+    )
+
+
+def agree_on_groups(classes: tuple[str, ...], descriptions: Mapping[str, Description]) -> dict[str, Any]:
+    """The fields of a schema that only sort the results. A finished model does not depend on them."""
+    by_site = (view.attributes for view in descriptions.values())
+    attributes = tuple(map(agreed_attribute, zip(*by_site, strict=True)))
+    with Problems() as problems:
         for what, names in [("classes", classes), *((f"values of {a.name}", a.levels) for a in attributes)]:
             problems += [
                 f"'{one}' and '{other}' would be two {what}. Write them alike, or name them more distinctly."
@@ -129,29 +157,16 @@ def agree(descriptions: Mapping[str, Description]) -> Schema:
             ]
         with problems.noting():
             require_few_groups(len(classes), [len(attribute.titles) for attribute in attributes])
-        if first.kind == "table":
-            features = agreed_features({site: view.columns for site, view in descriptions.items()})
     strata = tuple(map("/".join, product(*(attribute.titles for attribute in attributes))))
     groups = tuple(f"{name}/{stratum}" if attributes else name for name in classes for stratum in strata)
     if twice := [group for group, count in Counter(groups).items() if count > 1]:
         raise UserError(f"Two groups would both be named '{twice[0]}'. Rename a class or a value.")
-    # Only a feature's first input can be a number.
-    scaling = [(each.mean, each.std) if k == 0 else (0, 1) for each in features for k in range(each.width)]
-    for parts in zip(*(view.channels for view in views), strict=True):
-        scaling.append(((channel := pooled(parts)).mean, channel.scale))
-    mean, std = zip(*scaling, strict=True)
-    return Schema(
-        kind=first.kind,
-        classes=classes,
-        groups=groups,
-        strata=strata,
-        attributes=attributes,
-        shape=first.shape or (len(scaling),),
-        mean=mean,
-        std=std,
-        features=features,
-        preprocessing=first.preprocessing,
-    )
+    return {"groups": groups, "strata": strata, "attributes": attributes}
+
+
+def require_alike(descriptions: Mapping[str, Description]) -> None:
+    if differences := list(_differences(descriptions)):
+        raise UserError("\n".join(differences))
 
 
 def _differences(descriptions: Mapping[str, Description]) -> Iterator[str]:
@@ -169,7 +184,7 @@ def _differences(descriptions: Mapping[str, Description]) -> Iterator[str]:
         for what, value in form(view).items():
             if value != expected[what]:
                 yield f"{what} {expected[what]} at {first_site}, but {value} at {site}. Make them alike."
-        if view.kind != "table" and (len(view.channels),) != view.shape[:1]:
+        if view.kind != "table" and view.examples and (len(view.channels),) != view.shape[:1]:
             yield f"{site} gives a scaling for {len(view.channels)} channels, but has shape {view.shape}."
 
 

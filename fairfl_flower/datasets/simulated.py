@@ -8,6 +8,7 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets import read_source
 from fairfl_flower.datasets.names import column_key, distinct, fold, places
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.splitting.folds import in_fold
 from fairfl_flower.datasets.splitting.splits import SiteData, split_into_sites
 from fairfl_flower.errors import suggestion
 
@@ -16,7 +17,11 @@ def simulated_sites(experiment: Experiment, *, fresh: bool = False) -> dict[str,
     """Every site's data, in order. `fresh` reads the files again, as each new run must."""
     if fresh:
         _load.cache_clear()
-    return _load(experiment.model_dump_json(include={"seed", "dataset", "clients"}))
+        _load_fold.cache_clear()
+    settings = experiment.model_dump_json(
+        include={"seed", "dataset", "clients"}, exclude={"dataset": {"fold"}}
+    )
+    return _load_fold(settings, experiment.dataset.fold)
 
 
 def own_site(experiment: Experiment, name: str, path: Path | None) -> SiteData:
@@ -24,6 +29,11 @@ def own_site(experiment: Experiment, name: str, path: Path | None) -> SiteData:
     dataset = experiment.dataset.model_copy(update={"path": path})
     own = experiment.model_copy(update={"dataset": dataset})
     return split_into_sites(read_source(dataset), own, whole=name)[name]
+
+
+@lru_cache(maxsize=1)
+def _load_fold(settings: str, fold: int | None) -> dict[str, SiteData]:
+    return in_fold(_load(settings), Experiment.model_validate_json(settings).in_fold(fold).dataset)
 
 
 @lru_cache(maxsize=1)

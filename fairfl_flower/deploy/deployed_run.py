@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import torch
 from flwr.app import Context
 from flwr.serverapp import Grid
 
 from fairfl_flower.deploy.fleet_grid import FleetGrid
 from fairfl_flower.deploy.server_folder import SealingKeys, ServerFolder
-from fairfl_flower.runtime.preflight import try_model
 from fairfl_flower.runtime.progress import listening
-from fairfl_flower.runtime.rounds import RoundLoop
 from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.runtime.stages import carry_out
 from fairfl_flower.storage import load_state, save_state, write_atomically
 
 
@@ -42,12 +40,8 @@ def serve_run(grid: Grid, context: Context, folder: RunFolder) -> None:
     deployment, runtime = Deployment.of(folder), folder.experiment.runtime
     keys = SealingKeys(deployment.server)
     fleet = FleetGrid(grid, context.run_id, keys, deployment.sites, runtime, folder.checkpoints)
-    loop = RoundLoop(fleet, folder)
-    # A site would keep the reason to itself.
-    schema = loop.strategy.federation.schema
-    try_model(folder.experiment, schema, torch.zeros(2, *schema.shape))
     with listening(record):
-        loop.run()
+        carry_out(fleet, folder)
 
 
 def progress_of(folder: RunFolder, run: int) -> int | None:

@@ -10,6 +10,7 @@ from fairfl_flower.config import Experiment, RuntimeSettings
 from fairfl_flower.datasets import read_source
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.simulated import own_site, simulated_sites
+from fairfl_flower.datasets.splitting.folds import in_fold
 from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
 from fairfl_flower.deploy.bundle import Bundle, SiteFile
 from fairfl_flower.deploy.own_terms_data import as_the_site_holds, narrowed
@@ -27,8 +28,10 @@ def load_data(experiment: Experiment, site: SiteFile, experiment_state: Path, *,
         _require_unchanged(experiment_state / "held-data-v1.sha256", held)
         data = narrowed(held, site.dataset, experiment.dataset)
     else:
-        data = _read(experiment, site)
+        # Whole, so that a change between two folds is seen too.
+        data = _read(experiment.in_fold(None), site)
         _require_unchanged(experiment_state / "data-v1.sha256", data)
+        data = in_fold({site.name: data}, experiment.dataset)[site.name]
     if opening and (epsilon := experiment.privacy.epsilon):
         for warning in patient_exposure(data, epsilon, experiment.privacy.delta):
             logger.warning(warning)

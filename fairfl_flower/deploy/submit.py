@@ -16,7 +16,7 @@ from fairfl_flower.models import check_settings
 from fairfl_flower.report.findings import ABSENCES
 from fairfl_flower.runtime.cross_check import tell_disagreements
 from fairfl_flower.runtime.flower_app import app_files
-from fairfl_flower.runtime.preflight import require_privacy_cover
+from fairfl_flower.runtime.preflight import require_privacy_cover, require_training
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.strategies import composition_of
@@ -39,6 +39,7 @@ def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], o
         if site not in admitted:
             key = "--sites" if sites else "dataset.sites"
             raise UserError(f"{key}: {federation} has no site '{site}'. {suggestion(site, admitted)}")
+    require_training(experiment)
     check_settings(experiment.model)
     require_privacy_cover(experiment)
     if composition_of(experiment.strategy).halves.pools_sites:
@@ -78,7 +79,7 @@ def run_deployed(folder: RunFolder) -> None:
         reason = "The server went down."
     if isinstance(mistake := folder.failure, Mistake):
         # The corrected experiment is a new run. Under a budget, though, the sites have paid for this one.
-        if not folder.checkpoint_file.exists() and folder.experiment.privacy.epsilon is None:
+        if not folder.stages[0].checkpoint_file.exists() and folder.experiment.privacy.epsilon is None:
             folder.discard()
         raise mistake
     if not folder.completed:
@@ -140,15 +141,15 @@ class Follower:
             for site, reason in self.folder.left_out.items():
                 logger.warning("%s takes no part: %s.", site, reason.rstrip("."))
         # A resumed run's earlier rounds are not told again.
-        for journal in self.folder.journals(first=finished if self.finished < 0 else self.finished + 1):
-            if journal["round"] > finished:
+        for number, journal in self.folder.finished_rounds(
+            finished if self.finished < 0 else self.finished + 1
+        ):
+            if number > finished:
                 break
             for event in journal["events"]:
                 if event["kind"] in ABSENCES:
-                    logger.warning(
-                        "Round %d, %s: %s.", event["round"], event["site"], event["text"].rstrip(".")
-                    )
-            announce(journal["round"], self.folder.experiment.training.rounds)
+                    logger.warning("Round %d, %s: %s.", number, event["site"], event["text"].rstrip("."))
+            announce(number, self.folder.experiment.planned_rounds)
         self.finished = finished
 
 

@@ -77,6 +77,8 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
         yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
         return
     yield from _data_objections(asked.dataset, site)
+    if asked.dataset.folds and site.dataset.split:
+        yield "dataset.folds would train on the rows that its site file's dataset.split keeps for testing"
     if site.simulated:
         if asked.dataset.sites:
             yield "it is simulated, and so takes no dataset.sites"

@@ -78,7 +78,7 @@ def tell_disagreements(folder: RunFolder) -> None:
 
 
 def _file(folder: RunFolder) -> Path:
-    return folder.checkpoints / "disagreements.safetensors"
+    return folder.stages[0].checkpoints / "disagreements.safetensors"
 
 
 def _without_values(description: Description) -> Description:

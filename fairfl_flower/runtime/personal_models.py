@@ -28,6 +28,7 @@ def personal_notes(folder: RunFolder, strategy: Method) -> list[str]:
 
 def simulated_personal_models(folder: RunFolder) -> Iterator[tuple[str, Weights]]:
     """By site. The simulated sites' own folders go when the run completes."""
-    for home in folder.simulated_sites.glob(f"*/{folder.experiment_id}/{PERSONAL_MODEL}"):
+    for state in folder.simulated_states:
+        home = state.folder / PERSONAL_MODEL
         if mark := read_mark(home):
             yield mark.site, safetensors.numpy.load_file(home / "model.safetensors")

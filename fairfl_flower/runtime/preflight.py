@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -58,12 +58,22 @@ def assemble(
         require_privacy_cover(experiment)
         trial_step(model, experiment.model.name, schema.shape, task_of(schema))
     sizes = {site: description.examples for site, description in descriptions.items()}
+    if experiment.dataset.folds:
+        # The others are only tested.
+        sizes = {site: size for site, size in sizes.items() if size}
     composition = composition_of(experiment.strategy)
     halves = composition.halves
     federation = Federation(
         experiment, schema, sizes, halves.shared_parameters(model), halves.personal_names(model)
     )
     return composition.build(federation), get_weights(model)
+
+
+def require_training(experiment: Experiment) -> None:
+    if experiment.dataset.only_tests:
+        raise UserError(
+            "dataset.test_share: 1 leaves nothing to train on. For a finished model: fairfl evaluate"
+        )
 
 
 def require_privacy_cover(experiment: Experiment) -> None:
@@ -93,6 +103,7 @@ def _sites_notes(descriptions: Mapping[str, Description]) -> list[str]:
 
 def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Findings:
     """Raises one UserError that lists all that would stop the run, or its resumption from `checkpoint`."""
+    require_training(experiment)
     require_privacy_cover(experiment)
     try:
         sites = simulated_sites(experiment, fresh=True)
@@ -105,9 +116,9 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
             *_problem(lambda: pick_device(experiment.runtime)),
         ]
         raise UserError("\n".join([str(error), *others])) from error
-    sample = Examples.of(next(iter(sites.values())), "train", schema)
+    sample = Examples.of(max(sites.values(), key=lambda data: len(data.rows["train"])), "train", schema)
     problems = [
-        *_unknown_sites(experiment, sites),
+        *unknown_sites(experiment, sites),
         *_problem(lambda: pick_device(experiment.runtime)),
         *_problem(lambda: [poison(sample, each) for each in experiment.clients.adversaries.values()]),
         *(
@@ -117,14 +128,16 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     ]
     if problems:
         raise UserError("\n".join(problems))
-    counts = {
-        split: {
-            site: dict(zip(schema.groups, Examples.of(data, split, schema).group_sizes.tolist(), strict=True))
-            for site, data in sites.items()
-        }
-        for split in SPLITS
-    }
+    counts = {split: _group_sizes(sites, split, schema) for split in SPLITS}
+    if experiment.dataset.cross_validates:
+        whole = {site: replace(data, rows={"test": data.pool}) for site, data in sites.items()}
+        counts["test"] = _group_sizes(whole, "test", schema)
     warnings = list(_thin_groups(counts))
+    if experiment.dataset.folds and (least := experiment.privacy.min_count) > 1:
+        warnings.append(
+            f"privacy.min_count applies in each fold, so a group with under "
+            f"{least * experiment.dataset.folds} examples at a site is withheld there."
+        )
     if experiment.dataset.is_own and not find_method(experiment.strategy.name).grows_trees:
         warnings += _few_steps(experiment, max(each.examples for each in descriptions.values()))
     skew = experiment.clients.partition
@@ -139,6 +152,13 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     return Findings(counts, _sites_notes(descriptions), warnings + across_sites)
 
 
+def _group_sizes(sites: Mapping[str, SiteData], split: str, schema: Schema) -> dict[str, dict[str, int]]:
+    return {
+        site: dict(zip(schema.groups, Examples.of(data, split, schema).group_sizes.tolist(), strict=True))
+        for site, data in sites.items()
+    }
+
+
 def _problem(check: Callable[[], object]) -> list[str]:
     try:
         check()
@@ -147,7 +167,7 @@ def _problem(check: Callable[[], object]) -> list[str]:
     return []
 
 
-def _unknown_sites(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
+def unknown_sites(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
     for key in ("devices", "adversaries"):
         for site in getattr(experiment.clients, key):
             if site not in sites:

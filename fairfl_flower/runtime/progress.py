@@ -27,3 +27,16 @@ def listening(on_round: OnRound | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def after(earlier: int, planned: int) -> Iterator[None]:
+    """Counts on from `earlier` rounds, of `planned` in all."""
+    listener = _listener.get()
+
+    def count_on(finished: int, _: int) -> None:
+        if finished or not earlier:
+            listener(earlier + finished, planned)
+
+    with listening(count_on):
+        yield

@@ -138,12 +138,11 @@ def _resources(folder: RunFolder) -> str:
 
 def _follow_rounds(folder: RunFolder, follower: subprocess.Popen[bytes]) -> None:
     """Until the log ends, which it does when the run has finished."""
-    planned, finished = folder.experiment.training.rounds, 0
+    planned, finished = folder.experiment.planned_rounds, 0
     while follower.poll() is None:
         time.sleep(0.2)
-        for journal in folder.journals(first=finished + 1):
-            if (finished := journal["round"]) <= planned:
-                announce(finished, planned)
+        for number, _ in folder.finished_rounds(first=finished + 1):
+            announce(finished := number, planned)
 
 
 def _flwr(environment: dict[str, str], *arguments: str) -> Tree:

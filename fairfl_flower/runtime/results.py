@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import compress
 from operator import add
@@ -22,6 +22,7 @@ from fairfl_flower.metrics.fairness import (
     reported_only,
     site_metrics,
 )
+from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.protocol.receipt import PUBLIC, Receipt
 from fairfl_flower.runtime.cross_check import disagreements_in
@@ -43,12 +44,19 @@ MAX_STEM_BYTES = 243
 class Standing:
     strategy: Method
     model: Weights
+    # Every site's training examples: 0 at one that is only tested.
+    sizes: dict[str, int]
+    tested: dict[str, SiteResults]
     rounds_completed: int
     shared_test_set: bool
     notes: list[str]
     # What the private sites' descriptions cost them.
     receipts: dict[str, Receipt]
     cost: dict[str, float]
+    # For the summary, beside what the folder's journals hold.
+    events: list[Tree] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    entries: Tree = field(default_factory=dict)
 
 
 def write_results(
@@ -94,9 +102,10 @@ def site_model_file(site: str) -> str:
 def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:
     experiment, federation = folder.experiment, standing.strategy.federation
     groups, classes, task = federation.schema.groups, len(federation.schema.classes), federation.task
-    test, scores = standing.strategy.round.test, standing.strategy.round.scores
+    test = {site: each.counts for site, each in standing.tested.items()}
+    scores = {site: each.scores for site, each in standing.tested.items() if each.scores}
     untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
-    held = {site: np.zeros(len(groups), bool) for site in federation.sites}
+    held = {site: np.zeros(len(groups), bool) for site in standing.sizes}
     for journal in folder.journals():
         for site, counts in journal["validation"].items():
             held[site] |= np.array(counts["n"]) > 0
@@ -129,19 +138,22 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
                 **task.summary(test.get(site, untested), scores.get(site)),
                 "logit_offsets": standing.strategy.round.offsets.get(site) or None,
             }
-            for site, size in federation.sizes.items()
+            for site, size in standing.sizes.items()
         },
         "overall": overall,
         "beats_guessing": judged and judged.beats,
-        "warnings": ([_guessing(judged)] if judged and not judged.beats else []) + disagreements_in(folder),
+        "warnings": ([_guessing(judged)] if judged and not judged.beats else [])
+        + standing.warnings
+        + disagreements_in(folder),
         "privacy": _privacy(folder, standing),
         "outcome": outcome,
-        "events": [event for journal in folder.journals() for event in journal["events"]],
+        "events": standing.events + [event for journal in folder.journals() for event in journal["events"]],
         "notes": standing.notes
         + notes
         + personal_notes(folder, standing.strategy)
         + [WITH_OFFSETS] * experiment.training.site_offsets,
         "cost": standing.cost,
+        **standing.entries,
     }
 
 
@@ -167,8 +179,7 @@ def _privacy(folder: RunFolder, standing: Standing) -> Tree:
     }
     terms = {"unit": "record", "public": PUBLIC}
     return {
-        site: unprotected | (receipts[site] | terms if site in receipts else {})
-        for site in strategy.federation.sites
+        site: unprotected | (receipts[site] | terms if site in receipts else {}) for site in standing.sizes
     }
 
 

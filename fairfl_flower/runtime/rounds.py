@@ -5,17 +5,20 @@ from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
+import torch
 
 from fairfl_flower.clients.protocol import Briefing
 from fairfl_flower.errors import RunFailed, UserError, as_failure, explain
 from fairfl_flower.federation.method import to_record, to_weights
 from fairfl_flower.federation.round import BudgetSpent
-from fairfl_flower.runtime.preflight import assemble, gather_notes
+from fairfl_flower.metrics.site_results import SiteResults
+from fairfl_flower.runtime.preflight import assemble, gather_notes, try_model
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.scaling import scaling_to_keep
+from fairfl_flower.runtime.scoring import Fitted, results_of, score
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.storage import WriteFailed
 from fairfl_flower.trees import Tree, Weights, flatten
@@ -30,11 +33,14 @@ class RoundLoop:
         checkpoint = folder.load_checkpoint()
         self.descriptions = call_roll(grid, folder, checkpoint)
         self.strategy, self.model = assemble(self.experiment, self.descriptions, checkpoint)
-        self.briefing = Briefing(
-            experiment_id=folder.experiment_id,
-            experiment=self.experiment,
-            agreed=self.strategy.federation.schema,
-        ).to_record()
+        schema = self.strategy.federation.schema
+        if folder.is_deployed:
+            # A site would keep the reason to itself.
+            try_model(self.experiment, schema, torch.zeros(2, *schema.shape))
+        grid.narrow_to(self.strategy.federation.sites)
+        self.terms = Briefing(experiment_id=folder.experiment_id, experiment=self.experiment, agreed=schema)
+        self.briefing = self.terms.to_record()
+        self.tested: dict[str, SiteResults] = {}
         # The last round with a checkpoint, and the sum of the rounds' models if their mean is wanted.
         self.finished = -1
         self.model_sum: Weights = {}
@@ -53,8 +59,11 @@ class RoundLoop:
                 )
                 self._checkpoint()
             announce(self.finished, rounds)
-            self._test(earlier_events=self._train_while_allowed(rounds))
-            outcome = self.strategy.all_outcomes(self.strategy.round.test)
+            self.close(earlier_events=self._train_while_allowed(rounds))
+            members = self.strategy.federation.sites
+            outcome = self.strategy.all_outcomes(
+                {site: self.tested[site].counts for site in members if site in self.tested}
+            )
             flatten({"outcome": outcome})  # Names a value that the summary could not hold.
         except Exception as error:
             known = isinstance(error, RunFailed | UserError)
@@ -62,10 +71,10 @@ class RoundLoop:
             # A full disk must not hide the reason.
             with suppress(WriteFailed):
                 self.folder.save_journal(self.strategy.round.journal())
-                write_results(self.folder, self._standing(), error=reason)
+                write_results(self.folder, self.standing(), error=reason)
                 reason += f"\n{self.folder.path} holds the last good model."
             raise as_failure(error, reason) from error
-        write_results(self.folder, self._standing(), outcome=outcome)
+        write_results(self.folder, self.standing(), outcome=outcome)
 
     def _train_while_allowed(self, rounds: int) -> list[Tree]:
         """Returns the events of a round that was dropped because a site's privacy budget is spent."""
@@ -90,7 +99,7 @@ class RoundLoop:
                 for name, array in self.model.items()
             }
 
-    def _test(self, earlier_events: list[Tree]) -> None:
+    def close(self, earlier_events: list[Tree]) -> None:
         round = self.finished + 1
         if self.model_sum:
             self.model = {
@@ -101,7 +110,19 @@ class RoundLoop:
         self.strategy.round.exchange.events += earlier_events
         replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
         self.strategy.aggregate_evaluate(round, replies)
+        self.tested = results_of(self.strategy.round)
+        if self.experiment.dataset.fold:
+            self._test_the_rest(round)
         self.folder.save_journal(self.strategy.round.journal())
+
+    def _test_the_rest(self, round: int) -> None:
+        """The sites that this fold leaves too few examples to train on."""
+        federation = self.strategy.federation
+        if rest := [site for site in self.descriptions if site not in federation.sizes]:
+            fitted = Fitted(federation.schema, self.model)
+            closing = score(self.grid, self.terms, rest, fitted, round=round, quorum=0).round
+            self.tested |= results_of(closing)
+            self.strategy.round.exchange.events += closing.exchange.events
 
     def _checkpoint(self) -> None:
         self.folder.save_journal(self.strategy.round.journal())
@@ -129,10 +150,12 @@ class RoundLoop:
         self.started -= checkpoint["seconds"]
         self.grid.traffic = Traffic(**checkpoint["traffic"])
 
-    def _standing(self) -> Standing:
+    def standing(self) -> Standing:
         return Standing(
             strategy=self.strategy,
             model=self.model,
+            sizes={site: self.strategy.federation.sizes.get(site, 0) for site in self.descriptions},
+            tested=self.tested,
             rounds_completed=max(self.finished, 0),
             shared_test_set=any(each.shares_test_set for each in self.descriptions.values()),
             notes=[*gather_notes(self.descriptions), *left_out_notes(self.folder)],

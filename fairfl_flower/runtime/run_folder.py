@@ -5,18 +5,22 @@ import shlex
 import shutil
 import traceback
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from itertools import count
+from os.path import relpath
 from pathlib import Path
 from typing import Self
 
 import yaml
 from filelock import FileLock, Timeout
 
+from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.layers import from_settings, merge, read_file, validate
 from fairfl_flower.errors import Mistake, RunFailed, UserError
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.storage import (
@@ -31,6 +35,8 @@ from fairfl_flower.storage import (
 from fairfl_flower.trees import Tree
 
 IDENTITY = Path("checkpoints", "experiment.safetensors")
+EVALUATION = Path("checkpoints", "evaluation.safetensors")
+FOLDS = "folds"
 
 
 class InUse(UserError):
@@ -54,13 +60,17 @@ class RunFolder:
             raise UserError(f"Cannot make the run folder {folder.path}: {error.strerror}.") from error
         settings = experiment.model_dump(mode="json")
         with folder.beginning():
-            write_atomically(
-                folder.path / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
-            )
+            folder.save_config()
             save_state(
                 folder.path / IDENTITY, "experiment", {"id": folder.experiment_id, "experiment": settings}
             )
         return folder
+
+    def save_config(self) -> None:
+        settings = yaml.safe_dump(
+            self.experiment.model_dump(mode="json"), sort_keys=False, allow_unicode=True
+        )
+        write_atomically(self.path / "config.yaml", settings)
 
     @contextmanager
     def beginning(self) -> Iterator[None]:
@@ -74,6 +84,7 @@ class RunFolder:
     def discard(self) -> None:
         """Frees the path of a run that never began."""
         shutil.rmtree(self.checkpoints)
+        shutil.rmtree(self.path / FOLDS, ignore_errors=True)
         for file in (self.path / "config.yaml", self.error_file):
             file.unlink(missing_ok=True)
         if self.path != Path.cwd():
@@ -88,11 +99,10 @@ class RunFolder:
         _require_begun(path)
         if not (identity_file := path / IDENTITY).is_file():
             raise UserError(f"{path} is not a run folder that can be resumed: there is no {identity_file}.")
-        identity, experiment = (
-            load_state(identity_file, "experiment"),
-            load_experiment([path / "config.yaml"]),
-        )
-        if changed := changed_keys(load_experiment(settings=identity["experiment"]), experiment):
+        identity = load_state(identity_file, "experiment")
+        load = load_without_method if (path / EVALUATION).exists() else load_experiment
+        experiment = load([path / "config.yaml"])
+        if changed := changed_keys(load(settings=identity["experiment"]), experiment):
             raise UserError(
                 f"{path / 'config.yaml'} has changed since the run began: {', '.join(changed)}. "
                 "Change it back, or start a new run."
@@ -103,10 +113,32 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    @cached_property
+    def folds(self) -> list["FoldFolder"]:
+        """Of a cross-validation. They run before this folder's own rounds, which are on all the data."""
+        dataset = self.experiment.dataset
+        return [
+            FoldFolder(self.path / FOLDS / str(fold), self.experiment.in_fold(fold), self.experiment_id, self)
+            for fold in range(1, (dataset.folds or 0) * dataset.cross_validates + 1)
+        ]
+
+    @property
+    def stages(self) -> list["RunFolder"]:
+        return [*self.folds, self]
+
+    @property
+    def is_evaluation(self) -> bool:
+        return (self.path / EVALUATION).exists()
+
     @property
     def simulated_sites(self) -> Path:
         """Where simulated sites keep what a real site keeps on its own disk."""
         return self.checkpoints / "sites"
+
+    @property
+    def simulated_states(self) -> list[SiteState]:
+        homes = self.simulated_sites.glob(f"*/{self.experiment_id}")
+        return [SiteState(home).of_fold(self.experiment.dataset.fold) for home in homes]
 
     @property
     def digests_file(self) -> Path:
@@ -179,7 +211,8 @@ class RunFolder:
     @property
     def left_out(self) -> dict[str, str]:
         """The sites that were asked to take part but gave no description, and why."""
-        return load_state(self._left_out_file, "list of sites") if self._left_out_file.exists() else {}
+        file = self.stages[0]._left_out_file
+        return load_state(file, "list of sites") if file.exists() else {}
 
     @property
     def _left_out_file(self) -> Path:
@@ -214,8 +247,8 @@ class RunFolder:
 
     def save_checkpoint(self, checkpoint: Tree) -> None:
         """It lists the files that only some runs have, so that the loss of one can be seen."""
-        optional = (self.deployment_file, self._left_out_file, self.digests_file)
-        companions = [file.relative_to(self.checkpoints).as_posix() for file in optional if file.exists()]
+        optional = (self.deployment_file, self._left_out_file, self.digests_file, self.path / EVALUATION)
+        companions = [Path(relpath(file, self.checkpoints)).as_posix() for file in optional if file.exists()]
         save_state(self.checkpoint_file, "checkpoint", checkpoint | {"companions": companions})
 
     def save_journal(self, journal: Tree) -> None:
@@ -230,6 +263,41 @@ class RunFolder:
 
     def journal_file(self, round: int) -> Path:
         return self.checkpoints / "rounds" / f"{round}.safetensors"
+
+    def finished_rounds(self, first: int) -> Iterator[tuple[int, Tree]]:
+        """The journals from the `first` on, numbered through all the stages as progress is."""
+        rounds = self.experiment.training.rounds
+        for number in range(first, self.experiment.planned_rounds + 1):
+            stage = max(number - 1, 0) // rounds
+            if not (file := self.stages[stage].journal_file(number - stage * rounds)).exists():
+                return
+            yield number, load_state(file, "journal")
+
+
+@dataclass(frozen=True)
+class FoldFolder(RunFolder):
+    """One fold's run, inside the folder of its cross-validation."""
+
+    whole: RunFolder
+
+    @property
+    def simulated_sites(self) -> Path:
+        return self.whole.simulated_sites
+
+    @property
+    def deployment_file(self) -> Path:
+        return self.whole.deployment_file
+
+    @property
+    def results_file(self) -> Path:
+        """Each site's test counts, to be pooled."""
+        return self.checkpoints / "results.safetensors"
+
+
+def load_without_method(files: Sequence[Path] = (), settings: Tree | None = None) -> Experiment:
+    """For the experiment of a finished model: a user's strategy module need not be at hand."""
+    layers = [*map(read_file, files), from_settings(settings or {})]
+    return validate(Experiment, merge(layers), layers)
 
 
 def resume_command(path: Path) -> str:

@@ -18,9 +18,9 @@ from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.runtime.local_engine import usable_cores
 from fairfl_flower.runtime.local_grid import DEAD_WORKER
 from fairfl_flower.runtime.preflight import preflight
-from fairfl_flower.runtime.rounds import RoundLoop
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.samples import may_show_examples, save_sensor_samples
+from fairfl_flower.runtime.stages import carry_out
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.simulated_keys import simulated_keys
 from fairfl_flower.security.site_mod import STORAGE
@@ -58,7 +58,7 @@ def folder_for(run_config: UserConfig) -> RunFolder:
 
 def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
     sites = simulated_sites(folder.experiment)
-    if folder.digests_file.exists() or not folder.checkpoint_file.exists():
+    if folder.digests_file.exists() or not folder.stages[0].checkpoint_file.exists():
         require_same_data(folder.digests_file, sites)
     else:
         logging.getLogger(__name__).warning(NO_DIGESTS)
@@ -68,4 +68,4 @@ def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
     workers = folder.experiment.runtime.workers or 0
     window = None if os.environ.get("RAY_ADDRESS") else max(4 * usable_cores(), 2 * workers)
     with simulated_keys(context, list(sites), folder.simulated_sites) as keys:
-        RoundLoop(SimulatedGrid(grid, context.run_id, keys, window), folder).run()
+        carry_out(SimulatedGrid(grid, context.run_id, keys, window), folder)

@@ -69,7 +69,8 @@ def read(settings: DatasetSettings) -> Source:
     frame, notes = labelled(_stays(settings.path, [*PATIENT, OUTCOME]), PUBLISHED, settings.path)
     if (unknown := ~frame[OUTCOME].isin(CLASSES)).any():
         raise UserError(f"{settings.path}: stay {some(frame[STAY][unknown])} ends neither Alive nor Expired.")
-    if fold(settings.site or "hospital") == "hospital" and len(small := _too_small(frame)) > 1:
+    needs_splits = fold(settings.site or "hospital") == "hospital" and not settings.folds
+    if needs_splits and len(small := _too_small(frame)) > 1:
         frame["hospital"] = frame["hospital"].mask(frame["hospital"].isin(small), "small hospitals")
         notes += (f"{len(small):,} hospitals share one site, as each site needs {FEWEST_PATIENTS} patients.",)
     features = settings.features or list(FEATURES)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from fairfl_flower.datasets.splitting.layout import SPLITS, TEST, TRAIN, VALIDAT
 from fairfl_flower.datasets.splitting.partitions import partition
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_rng
+
+# BatchNorm cannot train on one example.
+FEWEST_TO_TRAIN = 2
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,18 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
     """The source's sites. With `whole`, all of it belongs to the one site of that name."""
     seed, dataset, clients = experiment.seed, experiment.dataset, experiment.clients
     layout = layout_of(source, dataset)
+    if replaces_splits := bool(dataset.folds and (layout.given != TRAIN).any()):
+        layout = replace(layout, given=np.full_like(layout.given, TRAIN))
     units = Units.of(source.labels, layout)
     rows, notes = _without_leaks(layout, units)
+    notes += ["The data's own splits do not apply: dataset.folds draws on all of it."] * replaces_splits
     shared_test = None
     if whole is not None:
         parts = {whole: rows}
     elif layout.sites is not None:
         parts = _named_sites(rows, layout.sites, units, notes)
     else:
-        if layout.patients is None:
+        if layout.patients is None and not dataset.folds:
             rows, shared_test = _take(TEST, rows, layout, units, dataset.test_share, keyed_rng(seed, "test"))
         parts = _dealt_sites(rows, units, experiment)
     notes += _remarks(layout, experiment, dealt=whole is None and layout.sites is None)
@@ -63,24 +70,42 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
     for site, part in parts.items():
         pool = part if whole is None else np.arange(len(source.labels))
         test, rng = shared_test, keyed_rng(seed, site, "split")
-        if test is None:
+        if dataset.folds:
+            # folds.py holds each one out. This is the last fit, on all of them.
+            test = part[:0]
+        elif test is None:
             part, test = _take(TEST, part, layout, units, dataset.test_share, keyed_rng(seed, site, "test"))
-        train, validation = _take(VALIDATION, part, layout, units, dataset.validation_share, rng)
-        own = dict(
-            zip(SPLITS, (_thin(train, source, dataset.rare_classes, rng), validation, test), strict=True)
-        )
-        wanted = SPLITS if dataset.validation_share else ("train", "test")
+        own = training_splits(part, source, layout, units, dataset, rng) | {"test": test}
+        wanted = compress(SPLITS, (True, dataset.validation_share, not dataset.folds))
         empty = [f"There are no {split} examples." for split in wanted if not len(own[split])]
         sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
             site, source, layout, own, sensor, shared, seed, pool, (*source.notes, *notes, *empty)
         )
-    if small := [site for site, data in sites.items() if len(data.rows["train"]) < 2]:
+    small = [site for site, data in sites.items() if len(data.rows["train"]) < FEWEST_TO_TRAIN]
+    if small and not dataset.folds:
         raise UserError(
-            f"Fewer than 2 training examples are left at {some(small)}. Remove such a site, or merge it with "
-            "another."
+            f"Fewer than {FEWEST_TO_TRAIN} training examples are left at {some(small)}. Remove such a site, "
+            "merge it with another, or set dataset.folds, in which a site of any size takes part."
         )
     return sites
+
+
+def training_splits(
+    rows: np.ndarray,
+    source: Source,
+    layout: Layout,
+    units: Units,
+    dataset: DatasetSettings,
+    rng: np.random.Generator,
+) -> dict[str, np.ndarray]:
+    """Under `folds`, a site that is short of examples gives up its validation, and then its training."""
+    train, validation = _take(VALIDATION, rows, layout, units, dataset.validation_share, rng)
+    if dataset.folds and len(train) < FEWEST_TO_TRAIN:
+        train, validation = rows, rows[:0]
+    train = _thin(train, source, dataset.rare_classes, rng)
+    too_few = dataset.folds and len(train) < FEWEST_TO_TRAIN
+    return {"train": train[:0] if too_few else train, "validation": validation}
 
 
 def layout_of(source: Source, settings: DatasetSettings) -> Layout:
@@ -200,6 +225,8 @@ def _remarks(layout: Layout, experiment: Experiment, dealt: bool) -> Iterator[st
     for split in (VALIDATION, TEST):
         if (key := f"{SPLITS[split]}_share") in changed and (layout.given == split).any():
             yield f"dataset.{key} does not apply: the data has its own {SPLITS[split]} split."
+    if dataset.folds and "test_share" in changed:
+        yield "dataset.test_share does not apply: dataset.folds tests every record."
     if not dealt:
         for key in experiment.clients.model_dump(include={"count", "partition"}, exclude_defaults=True):
             yield f"clients.{key} does not apply: the data names its sites."
