@@ -47,6 +47,17 @@ class GroupCounts:
             np.any(masks, axis=0) if masks else None,
         )
 
+    def regrouped(self, new_groups: np.ndarray, count: int) -> "GroupCounts":
+        """Each group is added to its new group, or left out if that is -1."""
+        kept = new_groups >= 0
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return np.bincount(new_groups[kept], values[kept], count).astype(values.dtype)
+
+        noise = self.noise * math.sqrt(summed(np.ones(len(kept))).max())
+        withheld = None if self.withheld is None else summed(self.withheld)
+        return GroupCounts(summed(self.n), summed(self.correct), summed(self.loss), noise, withheld)
+
     def withholding(self, groups: np.ndarray) -> Self:
         """With those groups as if they had no examples."""
         if not groups.any():

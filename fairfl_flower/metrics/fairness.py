@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.diagnostic import group_figures
 from fairfl_flower.metrics.intervals import wilson
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.trees import Tree
@@ -112,8 +113,7 @@ def site_summary(
                 "correct": int(correct) if n or group not in withheld else None,
                 "tpr": float(correct / n) if n else None,
                 "ci": [float(bound) for bound in wilson(correct, n, noise=counts.noise)] if n else None,
-                "auc": scores and scores.auc(number),
-                "fpr": scores and scores.fpr(number),
+                **group_figures(counts, scores, number, classes),
             }
             for number, (group, n, correct) in enumerate(zip(groups, counts.n, counts.correct, strict=True))
         },

@@ -1,9 +1,12 @@
-"""Confidence intervals for rates."""
+"""Confidence intervals for rates and for AUC."""
 
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+# Standard errors in a 95% interval's half.
+Z = NormalDist().inv_cdf(0.975)
 
 
 def wilson(
@@ -43,3 +46,27 @@ def least_fall(before: tuple[int, int], after: tuple[int, int], noise: float = 0
     rate_before, rate_after = before[0] / before[1], after[0] / after[1]
     low_before, high_after = wilson(*before, noise=noise)[0], wilson(*after, noise=noise)[1]
     return float(rate_before - rate_after - np.hypot(rate_before - low_before, high_after - rate_after))
+
+
+def auc_interval(auc: float, m: float, n: float, measured: float, noise: float = 0) -> tuple[float, float]:
+    """Newcombe's score interval (Statistics in Medicine, 2006), from m positives and n negatives.
+
+    Unlike DeLong's it stays honest near 1 and in small samples. It is widened where DeLong's variance,
+    `measured`, is the larger, and by the variance that privacy `noise` adds.
+    """
+    m, n, auc = float(m), float(n), float(auc)
+
+    def modelled(at: float) -> float:
+        return at * (1 - at) * (1 + ((m + n) / 2 - 1) * ((1 - at) / (2 - at) + at / (1 + at))) / (m * n)
+
+    scale = max(float(measured) / modelled(auc), 1) if 1e-9 < auc < 1 - 1e-9 else 1
+
+    def bound(outside: float) -> float:
+        inside = auc
+        for _ in range(24):
+            middle = (inside + outside) / 2
+            fits = (middle - auc) ** 2 <= Z**2 * (scale * modelled(middle) + noise)
+            inside, outside = (middle, outside) if fits else (inside, middle)
+        return outside
+
+    return bound(0.0), bound(1.0)

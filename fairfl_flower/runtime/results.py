@@ -109,11 +109,13 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     for journal in folder.journals():
         for site, counts in journal["validation"].items():
             held[site] |= np.array(counts["n"]) > 0
+    positive = task.positive_class(reduce(add, test.values(), untested))
+    attributes = {each.name: each.all_levels for each in federation.schema.attributes}
     # Copies of one test set are not more examples, so they are never pooled.
     overall = None
     if test and not standing.shared_test_set:
-        pooled_scores = reduce(add, scores.values()) if scores else None
-        overall = task.summary(reduce(add, test.values()), pooled_scores)
+        pooled_scores = reduce(add, scores.values()) if len(scores) == len(test) else None
+        overall = task.summary(reduce(add, test.values()), pooled_scores, attributes, positive)
     notes = conversion_notes(experiment.model, federation.schema.shape, classes)
     copies = len(test) if standing.shared_test_set else 1
     judged = task.against_guessing(reduce(add, test.values(), untested), copies)
@@ -131,11 +133,13 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "rounds_completed": standing.rounds_completed,
         "rounds_planned": experiment.training.rounds,
         "shared_test_set": standing.shared_test_set,
+        "label": experiment.dataset.label,
+        "positive_class": None if positive is None else federation.schema.classes[positive],
         "sites": {
             site: {
                 "training_examples": size,
                 "groups_held": list(compress(groups, held[site])),
-                **task.summary(test.get(site, untested), scores.get(site)),
+                **task.summary(test.get(site, untested), scores.get(site), attributes, positive),
                 "logit_offsets": standing.strategy.round.offsets.get(site) or None,
             }
             for site, size in standing.sizes.items()

@@ -1,6 +1,8 @@
 """One class an example. A group is a class within a stratum, and its score is its true-positive rate."""
 
 import math
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,12 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.metrics.diagnostic import diagnostic_figures, positive_class
 from fairfl_flower.metrics.fairness import AgainstGuessing, against_guessing
+from fairfl_flower.metrics.levels import by_class, level_table
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.tasks.task import Task
+from fairfl_flower.trees import Tree
 
 
 class Classification(Task):
@@ -50,6 +55,33 @@ class Classification(Task):
 
     def score_counts(self, outputs: np.ndarray, groups: np.ndarray) -> ScoreCounts:
         return ScoreCounts.tally(outputs, groups, len(self.strata))
+
+    def positive_class(self, counts: GroupCounts) -> int | None:
+        return positive_class(self.classes, counts)
+
+    def summary(
+        self,
+        counts: GroupCounts,
+        scores: ScoreCounts | None,
+        attributes: Mapping[str, Sequence[str]],
+        positive: int | None,
+    ) -> Tree:
+        strata, table = (
+            np.arange(len(self.strata)),
+            partial(level_table, counts, scores, self.classes, positive),
+        )
+        places = np.unravel_index(strata, [len(levels) for levels in attributes.values()] or 1)
+        found = super().summary(counts, scores, attributes, positive)
+        figures = diagnostic_figures(*by_class(counts, scores, strata >= 0), positive)
+        return {
+            **figures,
+            **found,
+            "ci": found["ci"] | figures["ci"],
+            "attributes": {
+                name: table(levels, places[k]) for k, (name, levels) in enumerate(attributes.items())
+            },
+            **({"strata": table(self.strata, strata)} if len(attributes) > 1 else {}),
+        }
 
     def against_guessing(self, counts: GroupCounts, copies: int) -> AgainstGuessing | None:
         return against_guessing(counts, len(self.classes), copies)

@@ -1,6 +1,7 @@
 """What methods, loops, privacy and reports may know of the thing that is learned."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -89,8 +90,18 @@ class Task(ABC):
 
     # The run's summary.
 
-    def summary(self, counts: GroupCounts, scores: ScoreCounts | None) -> Tree:
-        """Of one site, or of all."""
+    def positive_class(self, counts: GroupCounts) -> int | None:
+        """The class that sensitivity is about, if there is an evident one."""
+        return None
+
+    def summary(
+        self,
+        counts: GroupCounts,
+        scores: ScoreCounts | None,
+        attributes: Mapping[str, Sequence[str]],
+        positive: int | None,
+    ) -> Tree:
+        """Of one site, or of all. `attributes` names the levels of those that make the strata."""
         return site_summary(counts, scores, self.groups, len(self.outcomes))
 
     def against_guessing(self, counts: GroupCounts, copies: int) -> AgainstGuessing | None:

@@ -60,18 +60,20 @@ def test_binned_auc_and_fpr_agree_with_the_exact_ones(predictions):
     for group, cell in enumerate(summarise(*predictions)["groups"].values()):
         label, within = group // 2, strata == group % 2
         exact = roc_auc_score(labels[within] == label, softmax(logits, axis=1)[within, label])
-        assert cell["auc"] == pytest.approx(exact, abs=0.003)
+        assert cell["auc"] == pytest.approx(exact, abs=1e-4)
         assert cell["fpr"] == pytest.approx(np.mean(logits.argmax(1)[within & (labels != label)] == label))
 
 
 def test_auc_is_undefined_in_a_stratum_with_one_class():
     scores = ScoreCounts.tally(np.array([[2.0, 0], [0, 1]]), groups=np.array([0, 0]), strata=1)
-    assert (scores.auc(0), scores.fpr(0), scores.auc(1), scores.fpr(1)) == (None, None, None, 0.5)
+    cells = site_summary(counts([2, 0], [1, 0]), scores, ["a", "b"], classes=2)["groups"].values()
+    assert [(cell["auc"], cell["fpr"]) for cell in cells] == [(None, None), (None, 0.5)]
 
 
 def test_a_group_that_a_site_lacks_is_undefined_and_enters_no_figure():
     summary = site_summary(counts([10, 0, 10], [9, 0, 5]), None, ["a", "b", "c"], classes=3)
-    assert summary["groups"]["b"] == {"n": 0, "correct": 0, "tpr": None, "ci": None, "auc": None, "fpr": None}
+    cell = summary["groups"]["b"]
+    assert [cell[key] for key in ("n", "correct", "tpr", "ci", "auc", "fpr")] == [0, 0, *[None] * 4]
     assert [summary[metric] for metric in METRICS] == pytest.approx([0.7, 0.5, 0.9, 0.4, 0.2])
     assert summary["worst_group"] == "c"
     assert set(site_metrics(counts([0, 0], [0, 0])).values()) == {None}

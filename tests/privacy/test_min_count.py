@@ -29,7 +29,7 @@ def test_a_small_cell_is_in_no_message_and_its_sites_wtpr_is_marked(quick_run, t
     assert 3 not in np.concatenate([np.ravel(n) for field, n in sent if field.endswith((".n", ".sizes"))])
     a, b = summary["sites"]["a"], summary["sites"]["b"]
     assert (a["withheld_groups"], b["withheld_groups"]) == (["rare"], [])
-    assert set(a["groups"]["rare"].values()) - {a["groups"]["rare"]["fpr"]} <= {None}
+    assert {key for key, value in a["groups"]["rare"].items() if value is not None} == {"fpr", "intervals"}
     assert a["wtpr"] is None
     assert a["reported_only"]["wtpr"] == min(a["groups"][group]["tpr"] for group in ("ill", "well"))
     scored = sum(n for field, n in sent if field == "evaluate.scores.positives")
