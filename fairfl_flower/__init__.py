@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from fairfl_flower.inference.prediction import predict
     from fairfl_flower.notebook.results import Comparison, Run
     from fairfl_flower.privacy.plan import Planned
+    from fairfl_flower.protocol.payloads import Numbers, Payload
 
 __all__ = [
     "Comparison",
     "Local",
     "Method",
+    "Numbers",
+    "Payload",
     "Planned",
     "Run",
     "RunFailed",
@@ -43,6 +46,8 @@ _MODULES = {
     "Comparison": "notebook.results",
     "Local": "clients.local",
     "Method": "federation.method",
+    "Numbers": "protocol.payloads",
+    "Payload": "protocol.payloads",
     "Planned": "privacy.plan",
     "Run": "notebook.results",
     "compare": "comparison",

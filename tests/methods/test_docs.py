@@ -9,12 +9,14 @@ import sys
 import pytest
 
 from fairfl_flower.strategies import find_method
-from tests.methods.runs import NETWORK_METHODS, strategy
+from tests.methods.runs import NETWORK_METHODS, strategy, with_parts
 from tests.support import QUICK, ROOT, as_flags, assert_same_weights
 
 
-def block(language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)[1]
+def block(language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)[
+        number
+    ]
 
 
 def test_the_how_tos_example_runs_as_printed(command, quick_run, tmp_path):
@@ -28,6 +30,18 @@ def test_the_how_tos_example_runs_as_printed(command, quick_run, tmp_path):
     boosts = json.loads((tmp_path / "runs/boost/summary.json").read_text())["outcome"]["boost"]
     assert math.prod(boosts.values()) == 1.5 ** QUICK["training.rounds"]
     assert_same_weights(neutral, quick_run(strategy("fedavg")), atol=1e-6)
+
+
+def test_the_how_tos_further_blocks_make_it_a_private_part(quick_run, table, tmp_path, monkeypatch):
+    additions = [block("python", k).replace("(Local)", "(BoostSite)") for k in (1, 2)]
+    (tmp_path / "private_boost.py").write_text(
+        "\n".join([block("python"), *additions, "Boost.local = BoostSite"])
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    private = {"privacy.epsilon": 8, "training.rounds": 1}
+    summary = quick_run(table[1] | private | with_parts("fedprox", "private_boost:Boost"))
+    assert summary["privacy"]["a"]["training"]["steps"] == 1
+    assert "boost" in summary["outcome"]
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORK_METHODS if name != "fedavg" and "mwr" not in name])

@@ -25,6 +25,7 @@ from fairfl_flower.inference.onnx.graph import INPUTS, OPSET, PREDICTION, PROBAB
 from fairfl_flower.inference.reading import as_at_site
 from fairfl_flower.inference.trained import TrainedModel
 from fairfl_flower.models.trees import BoostedTrees
+from fairfl_flower.tasks import task_of
 
 TOLERANCE = 1e-3
 
@@ -45,11 +46,11 @@ class _Scaled(nn.Module):
         self.register_buffer("mean", per_channel(trained.schema.mean, batch))
         self.register_buffer("std", per_channel(trained.schema.std, batch))
         self.model = trained.model.to(memory_format=torch.contiguous_format)
-        self.decides = decides
+        self.task, self.decides = task_of(trained.schema), decides
 
     def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         logits = self.model((inputs - self.mean) / self.std)
-        return (logits.softmax(dim=1), logits.argmax(dim=1))[: 1 + self.decides]
+        return (self.task.probabilities(logits), logits.argmax(dim=1))[: 1 + self.decides]
 
 
 def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
