@@ -32,7 +32,7 @@ def test_a_small_cell_is_in_no_message_and_its_sites_wtpr_is_marked(quick_run, t
     assert {key for key, value in a["groups"]["rare"].items() if value is not None} == {"fpr", "intervals"}
     assert a["wtpr"] is None
     assert a["reported_only"]["wtpr"] == min(a["groups"][group]["tpr"] for group in ("ill", "well"))
-    scored = sum(n for field, n in sent if field == "evaluate.scores.positives")
+    scored = sum(n for field, n in sent if field == "evaluate.scores.positives.counts")
     assert scored == 397
     assert "WTPR is incomplete at a:" in report_text(summary)
     assert "too few to report" in report_text(summary)
