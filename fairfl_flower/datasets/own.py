@@ -13,8 +13,8 @@ from torch.utils.data import Dataset
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import FILE_KEYS
-from fairfl_flower.datasets import KEYS, unused_keys
 from fairfl_flower.datasets.in_memory import arrays_of, as_loaded
+from fairfl_flower.datasets.keys import KEYS, unused_keys
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.problems import Problems

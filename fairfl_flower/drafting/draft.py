@@ -50,7 +50,12 @@ class Draft:
 def _flow(value: Any) -> str:
     """On one line, quoted where YAML would read something else."""
     style = '"' if "\\" in repr(value) else None
-    options = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True, "width": 1 << 30}
+    options: dict[str, Any] = {
+        "default_flow_style": True,
+        "sort_keys": False,
+        "allow_unicode": True,
+        "width": 1 << 30,
+    }
     return yaml.safe_dump([value], default_style=style, **options).strip()[1:-1]
 
 

@@ -12,8 +12,8 @@ import yaml
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import Reading
-from fairfl_flower.datasets import KEYS
 from fairfl_flower.datasets.disagreements import Disagreement, disagreements
+from fairfl_flower.datasets.keys import KEYS
 from fairfl_flower.datasets.names import column_key, fold, some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.datasets.summaries import Column

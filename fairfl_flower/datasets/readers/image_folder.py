@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets import TABLE_KEYS
 from fairfl_flower.datasets.images.dicom_headers import named_fields, with_header_columns
 from fairfl_flower.datasets.images.files import (
     SPLIT_NAMES,
@@ -20,6 +19,7 @@ from fairfl_flower.datasets.images.files import (
 from fairfl_flower.datasets.images.labelled import LabelledImages
 from fairfl_flower.datasets.images.parquet import is_parquet, labelled_parquet, parquet_files
 from fairfl_flower.datasets.images.sets import ImageSet, decode_as_suits
+from fairfl_flower.datasets.keys import TABLE_KEYS
 from fairfl_flower.datasets.names import fold, in_order, places, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder
