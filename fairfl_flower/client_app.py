@@ -64,9 +64,9 @@ def answer(request: Message, context: Context) -> Message:
     fold_state = state.of_fold(experiment.dataset.fold)
     if limits.epsilon is None and experiment.privacy.epsilon is None:
         everyones = None if bundle else lambda: simulated_sites(experiment).values()
-        records = Records(read, fold_state, experiment, limits, everyones=everyones)
+        records = Records(read, fold_state, experiment, limits, everyones=everyones, notes=notes)
     else:
-        records = Gate(read, state, experiment, limits, halves, notes)
+        records = Gate(read, state, experiment, limits, halves, notes=notes)
     client = SiteClient(site, records, fold_state, experiment, briefing.agreed, halves)
     return call_client(client, request)
 

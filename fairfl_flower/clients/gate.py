@@ -35,8 +35,6 @@ OPENING = 0, "private-opening"
 @dataclass(frozen=True)
 class Gate(Records):
     halves: Halves
-    # Told with the description. They must follow from the settings alone.
-    notes: tuple[str, ...] = ()
 
     def describe(self) -> Tree:
         with self._admitted():

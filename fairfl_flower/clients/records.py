@@ -1,7 +1,7 @@
 """A site's records, as its client reaches them without differential privacy. gate.py has the private way."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fairfl_flower.clients import adversaries
@@ -29,13 +29,16 @@ class Records:
     limits: SiteLimits
     # Every site's data, which only a simulation has.
     everyones: Callable[[], Iterable[SiteData]] | None = field(default=None, kw_only=True)
+    # Told with the description. They must follow from the settings alone.
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def min_count(self) -> int:
         return max(self.experiment.privacy.min_count, self.limits.min_count)
 
     def describe(self) -> Tree:
-        return describe(self.read(), self.min_count).model_dump()
+        data = self.read()
+        return describe(replace(data, notes=(*self.notes, *data.notes)), self.min_count).model_dump()
 
     def answer(
         self, round: int, name: str, schema: Schema, work: Work, *, with_test: bool

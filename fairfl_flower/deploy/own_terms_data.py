@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.names import fold, in_order, places
+from fairfl_flower.datasets.names import columns_named, fold, in_order, places
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.layout import SPLITS
 from fairfl_flower.datasets.splitting.roles import attribute_of
@@ -45,9 +45,10 @@ def narrowed(data: SiteData, own: DatasetSettings, asked: DatasetSettings) -> Si
     attributes = tuple(_in_bins(*by_name[fold(name)], edges) for name, edges in asked.group_columns)
     source = data.source
     if source.kind == "table":
-        dropped = set(map(fold, asked.drop))
-        columns = [name for name in source.inputs if fold(name) not in dropped]
-        source = replace(source, inputs=source.inputs[columns])
+        held = source.inputs.columns
+        chosen = set(columns_named(asked.features, held) if asked.features else held)
+        chosen -= set(columns_named(asked.drop, held))
+        source = replace(source, inputs=source.inputs[[name for name in held if name in chosen]])
     return replace(data, source=source, layout=replace(data.layout, attributes=attributes))
 
 

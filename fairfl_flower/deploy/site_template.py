@@ -37,6 +37,7 @@ _OWN_DATA = """\
 #  groups: [sex, {age: [40, 65]}]  # the only columns, and bins, by which results may be split
 #  patient: patient_id
 #  drop: [name]         # columns that no model sees
+#  rename: {glc: glucose}  # the file's name: the study's. Also encoding, missing, recode and multiply
 """
 _SIMULATED_DATA = """\
 # The site acts out its part of a simulation: it takes its share of this data set, and the sensor and

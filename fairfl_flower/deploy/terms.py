@@ -9,6 +9,7 @@ from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.deploy.bundle import SiteFile
+from fairfl_flower.deploy.own_reading import READING, own_reading, passed_over, reading_objections
 from fairfl_flower.security.disclosure import Declined
 from fairfl_flower.storage import write_atomically
 
@@ -34,6 +35,7 @@ def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
             **{key: getattr(own, key) for key in LOCATIONS},
             **{key: getattr(own, key) or getattr(asked.dataset, key) for key in OWN_COLUMNS},
             **{key: getattr(own, key) for key in SPLITTING if site.reads_on_own_terms},
+            **own_reading(asked.dataset, site),
             "drop": list(dict.fromkeys([*asked.dataset.drop, *own.drop, *_displaced(asked.dataset, site)])),
             # Nothing reads the other sites' files here. That there are some lets `drop` name their columns.
             "sites": {} if site.simulated else {site.name: ""},
@@ -44,9 +46,9 @@ def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
 
 
 def overruled(asked: Experiment, site: SiteFile) -> tuple[str, ...]:
-    """A note on each setting that a site with a budget passes over."""
-    given = asked.dataset.model_dump(include=set(SPLITTING), exclude_defaults=True)
-    return tuple(
+    """A note on each setting that the site passes over."""
+    given = asked.dataset.model_dump(include={*SPLITTING, "unlabelled"}, exclude_defaults=True)
+    return tuple(passed_over(asked.dataset, site)) + tuple(
         f"The experiment's dataset.{key} does not apply: with a privacy budget, only the site file gives it."
         for key in given
         if site.reads_on_own_terms and key not in site.dataset.model_fields_set
@@ -77,6 +79,7 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
         yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
         return
     yield from _data_objections(asked.dataset, site)
+    yield from reading_objections(asked.dataset, site)
     if asked.dataset.folds and site.dataset.split:
         yield "dataset.folds would train on the rows that its site file's dataset.split keeps for testing"
     if site.simulated:
@@ -100,7 +103,7 @@ def _data_objections(asked: DatasetSettings, site: SiteFile) -> Iterator[str]:
     fixed_keys = own.model_fields_set | {"label"}
     if site.reads_on_own_terms:
         fixed_keys |= DatasetSettings.model_fields.keys() - SPLITTING
-    for key in sorted(fixed_keys - {*LOCATIONS, *OWN_COLUMNS, *NARROWING}):
+    for key in sorted(fixed_keys - {*LOCATIONS, *OWN_COLUMNS, *NARROWING, *READING}):
         ours, theirs = getattr(own, key), getattr(asked, key)
         if fold(str(ours)) != fold(str(theirs)):
             yield f"dataset.{key} is {_shown(ours)} in its site file, but {_shown(theirs)} in the experiment"
