@@ -10,7 +10,7 @@ from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.offline import switch_off_telemetry
 
 if TYPE_CHECKING:
-    from fairfl_flower.api import check, resume, run, submit, write_report
+    from fairfl_flower.api import check, evaluate, resume, run, submit, write_report
     from fairfl_flower.clients.local import Local
     from fairfl_flower.comparison import compare
     from fairfl_flower.federation.method import Method
@@ -32,6 +32,7 @@ __all__ = [
     "UserError",
     "check",
     "compare",
+    "evaluate",
     "export",
     "predict",
     "resume",

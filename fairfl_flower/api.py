@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.layers import Layer, read_file
 from fairfl_flower.errors import Halted, UserError, explain, suggestion
 from fairfl_flower.notebook.given import Given
 from fairfl_flower.notebook.results import Run
@@ -71,6 +72,36 @@ def submit(
     return Run(_execute(folder, "local", on_round))
 
 
+def evaluate(
+    folder: str | Path,
+    *files: str | Path,
+    data: Any = None,
+    model: str | Callable[..., Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    site: str | None = None,
+    federation: str | Path | None = None,
+    sites: Sequence[str] = (),
+) -> Run:
+    """Tests the model of the run in `folder`, with no training, and returns what `run` does.
+
+    `data`, or `files` and `settings`, give other data; `sites` of a `federation` test it on their own.
+    With none of those it repeats the run's test. `site` picks the model of one of the run's sites, and its
+    way of reading a table. `model` is the run's builder, if that was in memory.
+    """
+    if out is not None:
+        require_unused(Path(out))
+    given, builder = Given.of(data, files=files), Given.of(model=model)
+    layers = [*(read_file(Path(file)) for file in files), Layer("--set", given.settings(settings))]
+
+    from fairfl_flower.evaluation.plan import Asked, begin_evaluation
+
+    asked = Asked(layers, bool(given.data), site, None if federation is None else Path(federation), sites)
+    with holding(given.objects | builder.objects):
+        begun = begin_evaluation(Path(folder), asked, None if out is None else Path(out))
+        return Run(_execute(begun, "local", None), builder.code)
+
+
 def resume(
     folder: str | Path,
     *,
@@ -95,6 +126,7 @@ def resume(
 def _continue(
     run_folder: RunFolder, engine: Engine, on_round: Callable[[int, int], None] | None
 ) -> dict[str, Any]:
+    from fairfl_flower.datasets.simulated import simulated_sites
     from fairfl_flower.runtime.preflight import preflight
     from fairfl_flower.runtime.stored_files import require_whole
 
@@ -110,6 +142,8 @@ def _continue(
         require_whole(run_folder)
         if run_folder.is_deployed:
             _require_server(run_folder, engine)
+        elif run_folder.is_evaluation:
+            simulated_sites(run_folder.experiment, fresh=True)
         else:
             preflight(run_folder.experiment, run_folder.load_checkpoint())
         run_folder.clear_leftovers()

@@ -37,6 +37,7 @@ for command in (
     compare.compare,
     runs.check,
     runs.report,
+    models.evaluate,
     models.predict,
     models.export,
     deploy.provision,

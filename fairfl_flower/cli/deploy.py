@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fairfl_flower.cli import output
-from fairfl_flower.cli.options import Assignments, Files, Out, settings_from
+from fairfl_flower.cli.options import Assignments, Files, Out, settings_from, site_names
 from fairfl_flower.deploy.logs import log_to_stderr
 
 FEDERATION = Path("federation")
@@ -37,7 +37,12 @@ def provision(
     from fairfl_flower.deploy.server_folder import ServerFolder
 
     steps = provision(
-        folder, address, _names(sites), revoke=_names(revoke), rekey=_names(rekey), simulated=simulated
+        folder,
+        address,
+        site_names(sites),
+        revoke=site_names(revoke),
+        rekey=site_names(rekey),
+        simulated=simulated,
     )
     for step in steps:
         output.stdout.print(step)
@@ -90,7 +95,7 @@ def compose(
     """Write a Docker Compose file for a federation's server and sites."""
     from fairfl_flower.deploy.compose import write_compose_file
 
-    chosen = write_compose_file(folder, out, image, _names(sites))
+    chosen = write_compose_file(folder, out, image, site_names(sites))
     docker = shlex.join(["docker", "compose", "--file", str(out)])
     output.stdout.print(
         f"Wrote {out}, with the server and these sites: {', '.join(chosen) or 'none'}.\n"
@@ -117,11 +122,7 @@ def submit(
             settings=settings,
             out=out,
             federation=federation,
-            sites=_names(sites),
+            sites=site_names(sites),
             on_round=advance,
         )
     output.print_results(summary)
-
-
-def _names(lists: list[str] | None) -> list[str]:
-    return [name.strip() for names in lists or [] for name in names.split(",") if name.strip()]

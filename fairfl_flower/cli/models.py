@@ -1,17 +1,42 @@
 """The commands that use a run's model."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import fairfl_flower as fairfl
-from fairfl_flower.cli.options import RunDir, settings_from
-from fairfl_flower.cli.output import stdout
+from fairfl_flower.cli.options import Assignments, Files, Out, RunDir, settings_from, site_names
+from fairfl_flower.cli.output import print_results, stdout
+from fairfl_flower.deploy.logs import log_to_stderr
 
 Site = Annotated[
     str | None, typer.Option(metavar="NAME", help="Use this site's own model or offsets, if the run has any.")
 ]
+
+
+def evaluate(
+    folder: RunDir,
+    files: Files = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    site: Site = None,
+    sites: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Deployed sites that test it on their data.")
+    ] = None,
+    federation: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Their federation's folder. [default: the run's]")
+    ] = None,
+) -> None:
+    """Test a finished model on other labelled data, with no training.
+
+    Name the data with --set dataset.path=new.csv, or deployed sites with --sites.
+    """
+    settings = settings_from(assignments)
+    if sites or federation:
+        log_to_stderr()
+    where: dict[str, Any] = {"site": site, "federation": federation, "sites": site_names(sites)}
+    print_results(fairfl.evaluate(folder, *files or [], settings=settings, out=out, **where))
 
 
 def predict(

@@ -40,3 +40,7 @@ def settings_from(assignments: list[str] | None) -> dict[str, Any]:
     from fairfl_flower.config.layers import parse_assignments
 
     return parse_assignments(assignments or [])
+
+
+def site_names(lists: list[str] | None) -> list[str]:
+    return [name.strip() for names in lists or [] for name in names.split(",") if name.strip()]

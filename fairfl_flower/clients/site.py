@@ -25,7 +25,7 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.models import build_model, get_weights, set_weights
-from fairfl_flower.protocol.messages import QueryRequest, Request, TrainRequest
+from fairfl_flower.protocol.messages import QueryRequest, Request, TestRequest, TrainRequest
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, flatten, unflatten
 
@@ -56,11 +56,13 @@ class SiteClient(NumPyClient):
 
     def evaluate(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[float, int, Fields]:
         """The closing exchange, and the only code that reads the test split."""
+        request = TestRequest.from_tree(_tree(parameters, config))
 
         def results(local: Local, test: Examples) -> Tree:
-            offsets = None
+            fitted = None
             if self.experiment.training.site_offsets:
-                offsets = fit_offsets(local.logits(local.validation), local.validation).tolist()
+                fitted = fit_offsets(local.logits(local.validation), local.validation).tolist()
+            offsets = request.offsets or fitted
 
             def logits(examples: Examples) -> torch.Tensor:
                 found = local.logits(examples)
@@ -68,7 +70,7 @@ class SiteClient(NumPyClient):
 
             counts, scores = local.release.test_results(test, logits)
             return {
-                "offsets": offsets,
+                "offsets": fitted,
                 "validation": local.release.closing_counts(local.validation, local.logits).to_tree(),
                 "test": counts.to_tree(),
                 "scores": scores and scores.to_tree(),
@@ -81,7 +83,7 @@ class SiteClient(NumPyClient):
                     save_personal_model(local, self.state.folder, reply["offsets"])
             return reply
 
-        reply, _ = self._answer(Request.from_tree(_tree(parameters, config)), "test", close)
+        reply, _ = self._answer(request, "test", close)
         n = sum(reply["test"]["n"]) if "test" in reply else 0
         return sum(reply["test"]["loss"]) / n if n else float("nan"), n, {"outline": flatten(reply)[0]}
 

@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -81,6 +82,9 @@ class Schema(Frozen):
 
 
 def describe(data: SiteData, min_count: int = 0) -> Description:
+    """Of the training examples or, where a finished model is only tested, of the test examples."""
+    if data.only_tests:
+        data = replace(data, rows=data.rows | {"train": data.rows["test"], "test": data.rows["train"]})
     source, train, fewest = data.source, data.rows["train"], max(min_count, MIN_ROWS_TOLD)
     notes = data.notes
     form: dict[str, Any]

@@ -28,17 +28,23 @@ RELEASE_SECONDS, FAREWELL_SECONDS = 30, 3
 logger = logging.getLogger(__name__)
 
 
-def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], out: Path | None) -> RunFolder:
-    """Checks what can be checked without any data. Raises UserError before anything is written."""
+def deployment_on(federation: Path, sites: Sequence[str], key: str) -> Deployment:
+    """On `sites`, which the user gave as `key`, or else on all."""
     server = ServerFolder(federation.resolve())
     admitted = server.read().admitted
-    chosen = list(dict.fromkeys(sites or experiment.dataset.sites or admitted))
+    chosen = list(dict.fromkeys(sites or admitted))
     if not chosen:
         raise UserError(f"{federation} has no sites. Add some: fairfl provision {federation} --sites a,b")
     for site in chosen:
         if site not in admitted:
-            key = "--sites" if sites else "dataset.sites"
             raise UserError(f"{key}: {federation} has no site '{site}'. {suggestion(site, admitted)}")
+    return Deployment(server, chosen)
+
+
+def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], out: Path | None) -> RunFolder:
+    """Checks what can be checked without any data. Raises UserError before anything is written."""
+    key = "--sites" if sites else "dataset.sites"
+    deployment = deployment_on(federation, sites or list(experiment.dataset.sites), key)
     require_training(experiment)
     check_settings(experiment.model)
     require_privacy_cover(experiment)
@@ -48,10 +54,10 @@ def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], o
         )
     if (weights := experiment.model.weights) and not weights.is_file():
         raise UserError(f"model.weights: there is no file {weights}.")
-    connect(server)
+    connect(deployment.server)
     folder = RunFolder.create(out, experiment)
     with folder.beginning():
-        Deployment(server, chosen).save(folder)
+        deployment.save(folder)
     return folder
 
 

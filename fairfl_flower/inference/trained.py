@@ -25,6 +25,8 @@ class TrainedModel:
     experiment: Experiment
     schema: Schema
     model: nn.Module
+    # The model adds them to its logits already.
+    offsets: list[float]
 
     @classmethod
     def load(cls, folder: Path, site: str | None = None) -> Self:
@@ -54,7 +56,7 @@ class TrainedModel:
                     "test. Leave out --site to use the global model as it is."
                 )
             model.register_forward_hook(lambda _, __, logits: logits + logits.new_tensor(offsets))
-        return cls(experiment, schema, model.eval())
+        return cls(experiment, schema, model.eval(), offsets)
 
 
 def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float]]:

@@ -46,7 +46,8 @@ def describe_privately(data: SiteData, curator: Curator, min_count: int) -> Desc
     form: dict[str, Any]
     if source.kind == "table":
         form = {"columns": _columns(source.inputs, rows, curator, max(min_count, MIN_ROWS_TOLD))}
-        if untold := [each.name for each in form["columns"] if not (each.categories or each.moments.count)]:
+        untold = [each.name for each in form["columns"] if not (each.categories or each.moments.count)]
+        if untold and not data.only_tests:
             form["notes"] = [
                 f"Too few training rows stand out from the privacy noise to scale or encode {some(untold)}. "
                 "A column is left out if that is so at every site."

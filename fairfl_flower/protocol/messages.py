@@ -36,6 +36,11 @@ class TrainRequest(Request):
     parts: dict[str, Any] = Field(default_factory=dict)
 
 
+class TestRequest(Request):
+    # Of a finished model's logits.
+    offsets: list[float] | None = None
+
+
 class QueryRequest(Request):
     topic: str
     instruction: Any = Field(default_factory=dict)

@@ -86,10 +86,10 @@ def require_privacy_cover(experiment: Experiment) -> None:
 
 def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
     """For the report."""
-    return [*_sites_notes(descriptions), *rare_as_told(descriptions)]
+    return [*sites_notes(descriptions), *rare_as_told(descriptions)]
 
 
-def _sites_notes(descriptions: Mapping[str, Description]) -> list[str]:
+def sites_notes(descriptions: Mapping[str, Description]) -> list[str]:
     """What the sites say about their data. A note that not all of them make names those that do."""
     makers: dict[str, list[str]] = {}
     for site, description in descriptions.items():
@@ -149,7 +149,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     warnings += privacy_warnings(experiment, counts)
     warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
-    return Findings(counts, _sites_notes(descriptions), warnings + across_sites)
+    return Findings(counts, sites_notes(descriptions), warnings + across_sites)
 
 
 def _group_sizes(sites: Mapping[str, SiteData], split: str, schema: Schema) -> dict[str, dict[str, int]]:

@@ -36,6 +36,9 @@ WITH_OFFSETS = (
     "Each site's test results include its own logit offsets, fitted on its validation split. "
     "To apply them, give --site to predict or export."
 )
+IF_GUESSING = (
+    " If the validation loss did not fall, try a lower training.lr; if it was still falling, more rounds."
+)
 # A file's name holds 255 bytes, with its ending.
 MAX_STEM_BYTES = 243
 
@@ -146,7 +149,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         },
         "overall": overall,
         "beats_guessing": judged and judged.beats,
-        "warnings": ([_guessing(judged)] if judged and not judged.beats else [])
+        "warnings": ([_guessing(judged, not folder.is_evaluation)] if judged and not judged.beats else [])
         + standing.warnings
         + disagreements_in(folder),
         "privacy": _privacy(folder, standing),
@@ -155,18 +158,17 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "notes": standing.notes
         + notes
         + personal_notes(folder, standing.strategy)
-        + [WITH_OFFSETS] * experiment.training.site_offsets,
+        + [WITH_OFFSETS] * (experiment.training.site_offsets and not folder.is_evaluation),
         "cost": standing.cost,
         **standing.entries,
     }
 
 
-def _guessing(judged: AgainstGuessing) -> str:
+def _guessing(judged: AgainstGuessing, trained: bool) -> str:
     return (
         "As far as the test examples can tell, the model is no better than always guessing one class: its "
-        f"balanced accuracy over all sites is {judged.model:.1%}, and guessing gives {judged.guessing:.1%}. "
-        "If the validation loss did not fall, try a lower training.lr; if it was still falling, more rounds."
-    )
+        f"balanced accuracy over all sites is {judged.model:.1%}, and guessing gives {judged.guessing:.1%}."
+    ) + IF_GUESSING * trained
 
 
 def _privacy(folder: RunFolder, standing: Standing) -> Tree:

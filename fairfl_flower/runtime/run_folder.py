@@ -127,8 +127,13 @@ class RunFolder:
         return [*self.folds, self]
 
     @property
+    def evaluation_file(self) -> Path:
+        """Holds the finished model, if the folder is of `fairfl evaluate`."""
+        return self.path / EVALUATION
+
+    @property
     def is_evaluation(self) -> bool:
-        return (self.path / EVALUATION).exists()
+        return self.evaluation_file.exists()
 
     @property
     def simulated_sites(self) -> Path:
@@ -247,7 +252,7 @@ class RunFolder:
 
     def save_checkpoint(self, checkpoint: Tree) -> None:
         """It lists the files that only some runs have, so that the loss of one can be seen."""
-        optional = (self.deployment_file, self._left_out_file, self.digests_file, self.path / EVALUATION)
+        optional = (self.deployment_file, self._left_out_file, self.digests_file)
         companions = [Path(relpath(file, self.checkpoints)).as_posix() for file in optional if file.exists()]
         save_state(self.checkpoint_file, "checkpoint", checkpoint | {"companions": companions})
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType
 from flwr.serverapp import Grid
@@ -25,6 +26,13 @@ class Fitted:
     # By site, where a site has its own.
     site_models: Mapping[str, Weights] = field(default_factory=dict)
     offsets: Mapping[str, list[float]] = field(default_factory=dict)
+
+    def to_tree(self) -> Tree:
+        return vars(self) | {"schema": self.schema.model_dump()}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> Self:
+        return cls(**tree | {"schema": Schema.model_validate(tree["schema"])})
 
 
 class Scoring(Method):

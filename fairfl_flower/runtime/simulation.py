@@ -62,7 +62,7 @@ def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
         require_same_data(folder.digests_file, sites)
     else:
         logging.getLogger(__name__).warning(NO_DIGESTS)
-    if may_show_examples(folder.experiment):
+    if may_show_examples(folder.experiment) and not folder.is_evaluation:
         save_sensor_samples(folder.path / "sensors.safetensors", sites)
     # Enough to keep every core busy. A Ray cluster's size is not known here.
     workers = folder.experiment.runtime.workers or 0

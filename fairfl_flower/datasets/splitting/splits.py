@@ -43,6 +43,8 @@ class SiteData:
     pool: np.ndarray
     # The server sees these, so they hold counts, and never an id or a value.
     notes: tuple[str, ...] = ()
+    # Whether it is there to test a finished model, and has no other split.
+    only_tests: bool = False
     # Splits that are kept ready for all rounds: an encoded table, or data on a GPU.
     resident: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
 
@@ -57,10 +59,17 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
     rows, notes = _without_leaks(layout, units)
     notes += ["The data's own splits do not apply: dataset.folds draws on all of it."] * replaces_splits
     shared_test = None
+    if dataset.only_tests and (marked := layout.given[rows] == TEST).any():
+        rows = rows[marked]
+        notes.append("The data has its own test split, and only that is tested.")
     if whole is not None:
         parts = {whole: rows}
     elif layout.sites is not None:
         parts = _named_sites(rows, layout.sites, units, notes)
+    elif dataset.only_tests and clients.devices:
+        parts, shared_test = {f"site-{k}": rows[:0] for k in range(clients.count)}, rows
+    elif dataset.only_tests:
+        parts = {dataset.name.rpartition(":")[2]: rows}
     else:
         if layout.patients is None and not dataset.folds:
             rows, shared_test = _take(TEST, rows, layout, units, dataset.test_share, keyed_rng(seed, "test"))
@@ -73,17 +82,20 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
         if dataset.folds:
             # folds.py holds each one out. This is the last fit, on all of them.
             test = part[:0]
+        elif test is None and dataset.only_tests:
+            part, test = part[:0], part
         elif test is None:
             part, test = _take(TEST, part, layout, units, dataset.test_share, keyed_rng(seed, site, "test"))
         own = training_splits(part, source, layout, units, dataset, rng) | {"test": test}
-        wanted = compress(SPLITS, (True, dataset.validation_share, not dataset.folds))
+        trains = not dataset.only_tests
+        wanted = compress(SPLITS, (trains, trains and dataset.validation_share, not dataset.folds))
         empty = [f"There are no {split} examples." for split in wanted if not len(own[split])]
         sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
-            site, source, layout, own, sensor, shared, seed, pool, (*source.notes, *notes, *empty)
+            site, source, layout, own, sensor, shared, seed, pool, (*source.notes, *notes, *empty), not trains
         )
     small = [site for site, data in sites.items() if len(data.rows["train"]) < FEWEST_TO_TRAIN]
-    if small and not dataset.folds:
+    if small and not (dataset.folds or dataset.only_tests):
         raise UserError(
             f"Fewer than {FEWEST_TO_TRAIN} training examples are left at {some(small)}. Remove such a site, "
             "merge it with another, or set dataset.folds, in which a site of any size takes part."
@@ -215,7 +227,8 @@ def _thin(rows: np.ndarray, source: Source, shares: dict[str, float], rng: np.ra
 
 
 def _remarks(layout: Layout, experiment: Experiment, dealt: bool) -> Iterator[str]:
-    dataset = experiment.dataset
+    if (dataset := experiment.dataset).only_tests:
+        return
     if layout.patients is None and dataset.is_own:
         yield (
             "There is no patient column, so each example counts as another person. If some share a person, "

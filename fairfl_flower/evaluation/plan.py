@@ -1,0 +1,171 @@
+"""From `fairfl evaluate`'s arguments to a folder that is ready to run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairfl_flower.clients.personal import read_mark
+from fairfl_flower.config import Experiment
+from fairfl_flower.config.layers import Layer
+from fairfl_flower.datasets.names import some
+from fairfl_flower.datasets.schema import Description, describe
+from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.deploy.deployed_run import Deployment
+from fairfl_flower.deploy.submit import connect, deployment_on
+from fairfl_flower.errors import UserError
+from fairfl_flower.evaluation.experiment import (
+    given_dataset,
+    names_other_data,
+    on_other_data,
+    on_same_data,
+)
+from fairfl_flower.inference.trained import TrainedModel
+from fairfl_flower.models import get_weights
+from fairfl_flower.report.summary import Summary, read_summary
+from fairfl_flower.runtime.evaluation import TEST_ALL, Evaluation
+from fairfl_flower.runtime.preflight import unknown_sites
+from fairfl_flower.runtime.results import site_model_file
+from fairfl_flower.runtime.run_folder import RunFolder
+from fairfl_flower.runtime.scoring import Fitted
+
+FROM_THE_RUN = "The keys of dataset that you do not give are the run's. To unset one: --set dataset.KEY=null"
+
+
+@dataclass(frozen=True)
+class Asked:
+    layers: Sequence[Layer]
+    # Whether they name data in memory, which has one name whatever it holds.
+    in_memory: bool
+    # The run's site whose model is tested everywhere.
+    site: str | None
+    federation: Path | None
+    sites: Sequence[str]
+
+
+def begin_evaluation(path: Path, asked: Asked, out: Path | None) -> RunFolder:
+    """Raises UserError before anything is written. `path` may also be a site's personal model."""
+    summary = None if read_mark(path) else read_summary(path)
+    members, layers = list(summary.sites) if summary else [], asked.layers
+    # Without a global model, any site's gives the settings and the schema.
+    lender = asked.site or (members[0] if summary and not summary.has_global_model else None)
+    trained = TrainedModel.load(path, lender)
+    run = RunFolder(path, trained.experiment, experiment_id="")
+    elsewhere = asked.in_memory or names_other_data(run.experiment, layers)
+    if deployment := _deployment(run, asked, members, elsewhere):
+        elsewhere = not (run.is_deployed and set(deployment.sites) <= set(members))
+    held_out = not elsewhere and "test_share" not in given_dataset(layers)
+    described = (run.load_checkpoint() or {}).get("descriptions", {})
+    if held_out:
+        _require_test_split(run, bool(described))
+    if elsewhere:
+        experiment = on_other_data(trained, layers, site=asked.site, deployed=bool(deployment))
+    else:
+        experiment = on_same_data(run.experiment, layers, held_out=held_out)
+    if experiment.dataset.cross_validates:
+        raise UserError("dataset.folds: evaluate trains nothing, so it has no folds. Remove it.")
+
+    sites = deployment.sites if deployment else _local_sites(experiment)
+    by_name = deployment or not elsewhere or _user_names_sites(experiment, run.experiment, layers)
+    returning = [site for site in sites if by_name and site in members]
+    seen = returning if deployment or not elsewhere else list(_on_same_files(experiment, run.experiment))
+    evaluation = Evaluation(
+        run=str(path.resolve()),
+        fitted=_own_models(path, summary, trained, sites, returning)
+        if summary and not asked.site
+        else _one_model(trained, sites),
+        trained_on={site: Description.model_validate(each) for site, each in described.items()},
+        held_out=held_out,
+        warnings=[_flattered(seen)] if seen and not (held_out or asked.in_memory) else [],
+    )
+    if deployment:
+        connect(deployment.server)
+    else:
+        _require_suited(experiment, evaluation)
+    training = experiment.training.model_copy(update={"site_offsets": bool(evaluation.fitted.offsets)})
+    folder = RunFolder.create(out, experiment.model_copy(update={"training": training}))
+    with folder.beginning():
+        evaluation.save(folder)
+        if deployment:
+            deployment.save(folder)
+    return folder
+
+
+def _deployment(run: RunFolder, asked: Asked, members: list[str], elsewhere: bool) -> Deployment | None:
+    if asked.federation:
+        return deployment_on(asked.federation, asked.sites, "--sites")
+    if asked.sites or (run.is_deployed and not elsewhere):
+        home = Deployment.of(run).server.path if run.is_deployed else Path("federation")
+        return deployment_on(home, asked.sites or members, "--sites")
+    return None
+
+
+def _require_test_split(run: RunFolder, has_descriptions: bool) -> None:
+    if run.is_evaluation:
+        reason = "is itself an evaluation"
+    elif run.experiment.dataset.cross_validates:
+        reason = "was cross-validated, so its model trained on all its records"
+    elif run.experiment.privacy.epsilon is not None:
+        reason = "drew its test split in secret, under privacy.epsilon"
+    elif not has_descriptions:
+        reason = "has no checkpoint left by which to recognise its test split"
+    else:
+        return
+    raise UserError(f"{run.path} {reason}. Name other data with dataset.path or --sites. {TEST_ALL}")
+
+
+def _local_sites(experiment: Experiment) -> list[str]:
+    try:
+        return list(simulated_sites(experiment, fresh=True))
+    except UserError as error:
+        raise UserError(f"{error}\n{FROM_THE_RUN}") from error
+
+
+def _require_suited(experiment: Experiment, evaluation: Evaluation) -> None:
+    sites = simulated_sites(experiment)
+    if problems := list(unknown_sites(experiment, sites)):
+        raise UserError("\n".join(problems))
+    evaluation.suited_to({name: describe(data, experiment.privacy.min_count) for name, data in sites.items()})
+
+
+def _user_names_sites(new: Experiment, run: Experiment, layers: Sequence[Layer]) -> bool:
+    """A name that comes from a file's, or from dealing, says nothing of whose data it is."""
+    inherited = run.dataset.sites and new.dataset.sites == run.dataset.sites
+    return bool(new.dataset.site or inherited or "sites" in given_dataset(layers))
+
+
+def _on_same_files(new: Experiment, run: Experiment) -> Iterator[str]:
+    def files(experiment: Experiment) -> dict[str, Path]:
+        dataset = experiment.dataset
+        paths = {name: dataset.at_site(name).path for name in dataset.sites} or {"This data": dataset.path}
+        return {name: (path / (dataset.table or "")).resolve() for name, path in paths.items() if path}
+
+    trained_on = set(files(run).values())
+    return (name for name, file in files(new).items() if file in trained_on)
+
+
+def _flattered(sites: Sequence[str]) -> str:
+    return f"{some(sites)} helped to train this model. Records that it trained on flatter these results."
+
+
+def _one_model(trained: TrainedModel, sites: Sequence[str]) -> Fitted:
+    offsets = dict.fromkeys(sites, trained.offsets) if trained.offsets else {}
+    return Fitted(trained.schema, get_weights(trained.model), offsets=offsets)
+
+
+def _own_models(
+    path: Path, summary: Summary, trained: TrainedModel, sites: Sequence[str], returning: Sequence[str]
+) -> Fitted:
+    """The run's own sites keep their models and offsets, where the run folder has them."""
+    owners = [site for site in returning if (path / site_model_file(site)).exists()]
+    if not summary.has_global_model and (others := [site for site in sites if site not in owners]):
+        raise UserError(
+            f"This run has no global model to test at {some(others)}: each site trained some or all layers "
+            f"for itself. Add --site with one of {some(summary.sites)}."
+        )
+    kept = owners if summary.personal else returning
+    return Fitted(
+        trained.schema,
+        get_weights(trained.model),
+        site_models={site: get_weights(TrainedModel.load(path, site).model) for site in owners},
+        offsets={site: found for site in kept if (found := summary.sites[site].logit_offsets)},
+    )
