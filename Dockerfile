@@ -28,7 +28,7 @@ RUN mkdir /source/fairfl_flower && touch /source/README.md /source/fairfl_flower
 
 COPY README.md /source/
 COPY fairfl_flower /source/fairfl_flower
-RUN pip install --no-cache-dir --no-deps --force-reinstall /source && rm -r /source
+RUN pip install --no-cache-dir --no-deps --force-reinstall /source && rm -r /source && fairfl --help
 
 # A new volume takes its mode from the folder under it. These suit any user id that a container is given.
 RUN useradd --uid 1000 fairfl && install -d -o fairfl -m 1777 /site /work/runs /work/federation /work/federation/bundles
