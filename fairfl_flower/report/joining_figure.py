@@ -77,25 +77,30 @@ class Joining:
         return [*self._losers(), *self._winners(), *self._together()]
 
     def _with_verdict(self, verdict: str, alpha: float = ALPHA) -> dict[str, str]:
-        """Each such site, with its figures in words. The largest changes come first."""
+        """Each such site, and in what respect. The largest changes come first."""
         found = {
             name: own
             for name, site in self.sites.items()
             if (own := {key: each for key, each in site.changes.items() if each.verdict(alpha) == verdict})
         }
         order = sorted(found, key=lambda name: -max(abs(each.size) for each in found[name].values()))
-        return {name: f"{name} ({_in_words(found[name])})" for name in order}
+        return {name: f"{name} ({listed(_IN_A_SENTENCE[key] for key in found[name])})" for name in order}
 
     def _losers(self) -> Iterator[Statement]:
         looks = self.site_count * len(self.measures)
         losers, sure = self._with_verdict("worse"), self._with_verdict("worse", ALPHA / max(looks, 1))
         if losers:
-            holds = f"only {listed(sure, MAX_NAMED)}" if sure else "none of them"
+            # With their gains too: a site may give up accuracy for its worst group.
+            figures = (f"{name} ({_in_words(self.sites[name].changes)})" for name in losers)
+            caution = f"Among {looks:,} comparisons, that may be chance"
+            if sure.keys() == losers.keys():
+                caution = f"That holds even among {looks:,} comparisons"
+            elif sure:
+                caution += f", but not for {listed(sure, MAX_NAMED)}"
             yield Statement(
                 "finding" if sure else "open",
-                f"Worse off with {self.strategy} than alone: {listed(losers, MAX_NAMED)}.",
-                f"In points: {listed(losers.values(), MAX_NAMED)}. Allowing for all {looks:,} comparisons, "
-                f"that holds for {'all of them' if sure.keys() == losers.keys() else holds}.",
+                f"Worse off with {self.strategy} than alone: {listed(losers.values(), MAX_NAMED)}.",
+                f"{caution}. In points: {listed(figures, MAX_NAMED)}.",
             )
             return
         lower = {
@@ -114,8 +119,8 @@ class Joining:
         if winners := self._with_verdict("better"):
             yield Statement(
                 "fact",
-                f"Better off in some respect: {len(winners):,} of {counted(len(self.sites), 'site')}.",
-                f"In points: {listed(winners.values(), MAX_NAMED)}.",
+                f"Better off: {len(winners):,} of {counted(len(self.sites), 'site')}.",
+                f"{listed(winners.values(), MAX_NAMED)}.",
             )
         elif self.sites:
             yield Statement("fact", "No single site is shown to be better off.")

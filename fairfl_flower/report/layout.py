@@ -89,6 +89,8 @@ svg.plot { max-width: 720px; min-width: 320px }
 .range b { top: 1px; width: 10px; height: 10px; margin-left: -5px; border-radius: 50% }
 .range u { left: 50%; height: 12px; width: 1px; color: #1b1f24 }
 .better .range, .worse .range { color: inherit }
+.joining .range { width: 13rem }
+.two-class tr > :first-child { width: 12rem }
 .total > * { border-bottom-color: #9aa3ad }
 svg.square { max-width: 340px }
 .lead, .alert, .notice { break-inside: avoid }
@@ -102,9 +104,12 @@ h2, h3, summary { break-after: avoid }
   tr > :first-child { position: static; min-width: 0 }
   .heat td, .heat th { padding: 2px; min-width: 0 }
   .range { width: 5.5rem }
+  .joining .range { width: 10rem }
+  .two-class tr > :first-child { width: 7rem }
   .charts { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
   details:not([open]) { display: none }
 }
+@media screen and (max-width: 860px) { .joining .range { width: 8.5rem } }
 @media screen and (max-width: 600px) {
   body { padding: 20px 14px 40px }
   th, td { padding: 6px }

@@ -31,7 +31,7 @@ RESULTS = r"""
 {% macro two_class_table(title, rows) %}
 {% set figures = rows|map("last")|map(attribute="figures")|select|list %}
 {% set scored = figures|selectattr("comparator")|list %}
-<div class="wide"><table>
+<div class="wide"><table class="two-class">
 <thead><tr><th>{{ title }}</th>
 <th>Sensitivity<small>“{{ results.naming.outcome(results.positive) }}” found</small></th>
 <th>Specificity<small>“{{ results.naming.outcome(results.negative) }}” cleared</small></th>
@@ -98,8 +98,8 @@ classes.</p>
 {% endif %}
 {% if calibration and calibration.bins %}{% set x, y = axes %}
 <h3>Can the probabilities be read as risks?</h3>
-<figure><p>Examples are sorted into bands by their predicted risk of
-“{{ results.naming.outcome(results.positive) }}”. If they can, the bands lie on the dashed line.</p>
+<figure><p>If they can, the dots lie near the dashed line. Each is a band of examples with a similar predicted
+risk of “{{ results.naming.outcome(results.positive) }}”, and its bar is the 95% interval.</p>
 <svg class="square" viewBox="0 0 320 306" role="img" aria-label="Observed against predicted risk">
 {{ parts.axes(x, y) }}
 <text x="178" y="302" text-anchor="middle">Predicted, %</text>

@@ -52,7 +52,7 @@ def test_it_comes_first_pairs_by_fold_and_names_who_is_worse_off(tmp_path):
     assert bounds(rows["north", "wtpr"]) == pytest.approx(expected)
     assert bounds(rows["north", "accuracy"]) == pytest.approx(np.array(expected) / 2)
     assert [rows[site, "wtpr"]["verdict"] for site in methods["mwr"]] == ["worse", "better", "not settled"]
-    assert "Is joining worth it? Worse off with mwr than alone: north." in page.text
+    assert "Is joining worth it? Worse off with mwr than alone: north (in accuracy and for" in page.text
     assert page.rows[0] == ["Site", "Accuracy", "Worst group"]
     assert {row["strategy"] for row in read_csv(tmp_path / "joining.csv")} == {"mwr"}
 
@@ -85,7 +85,7 @@ def test_many_sites_are_drawn_and_small_ones_are_not_shared(tmp_path):
         return {f"h{k}": by_fold(ill, ill + 1, n=100) for k in range(20)} | {"tiny": by_fold(0, 1, n=2)}
 
     page, _ = compared(tmp_path, {"alone": sites(10), "mwr": sites(60)})
-    assert "Better off in some respect: 20 of 21 sites" in page.text
+    assert "Better off: 20 of 21 sites" in page.text
     assert "Accuracy: 21 sites, from loss to gain" in page.text
     assert "tiny" in page.text
     assert "To share the results" in page.text
