@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import torch
 
 from fairfl_flower.metrics.counts import GroupCounts
+
+if TYPE_CHECKING:
+    import torch
 
 SMALLEST_LIKELIHOOD = 0.001
 # Where lambda starts: with every group alike, or at p, as the paper's Algorithm 1 prints it.
@@ -78,7 +80,7 @@ class MultiplicativeWeights:
         self.log_lambda = self.log_p + np.minimum(log_weights, math.log(self.max_weight)) * held
 
 
-def add_l1_gradient(parameters: Iterable[torch.Tensor], l1: float) -> None:
+def add_l1_gradient(parameters: Iterable["torch.Tensor"], l1: float) -> None:
     """Of l1 * |parameters|. Through autograd it costs several times more."""
     for parameter in parameters:
         if parameter.grad is not None:

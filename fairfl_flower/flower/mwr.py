@@ -106,9 +106,10 @@ class MWR(FedAvg):
                 "No node gave its group likelihoods; the log says why. The ClientApp needs a function under "
                 '@app.query("likelihoods") that returns MWRClient.likelihoods(...).'
             )
-        instruction = self.settings.model_dump() | {"groups": list(p), "p": list(p.values())}
+        instruction = self.settings.model_dump()
+        instruction.update(groups=list(p), p=list(p.values()), round=server_round)
         for message in sampled:
-            message.content[RECORD] = ConfigRecord(instruction | {"round": server_round})
+            message.content[RECORD] = ConfigRecord(instruction)
         return [message for message in sampled if self._likelihoods[message.metadata.dst_node_id]]
 
     def _ask(self, grid: Grid, nodes: list[int]) -> None:

@@ -1,6 +1,8 @@
 """Sealing in an app that knows nothing else of this package."""
 
 import secrets
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from flwr.serverapp.strategy import FedAvg
 
 from fairfl_flower.flower import SealedGrid, SealingMod, SiteKey
 from tests.flower.grids import Nodes, site_of
+from tests.support import ROOT
 
 KEYS = {"north": secrets.token_bytes(32), "south": secrets.token_bytes(32)}
 SECRET = "patient-4711"
@@ -77,6 +80,11 @@ def test_every_kind_of_value_arrives_and_a_reply_names_its_request(nodes):
         message_id,
         "south",
     )
+
+
+def test_a_node_that_starts_a_process_for_each_message_does_not_wait_for_pytorch():
+    script = "import sys, fairfl_flower.flower; sys.exit(bool({'torch', 'pandas'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT).returncode == 0
 
 
 def fail(message, context):
