@@ -23,6 +23,7 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.plugins import known_only_here
 from fairfl_flower.runtime.local_engine import import_for_forks, usable_cores
+from fairfl_flower.runtime.workers import keep_to_one_thread
 
 # For a run that is told to stop to clear its keys away, before it is killed.
 GRACE_SECONDS = 3
@@ -141,6 +142,7 @@ def _work(folder: str, sender: Connection) -> None:
     def tell(**news: Any) -> None:
         sender.send_bytes(json.dumps(news).encode())
 
+    keep_to_one_thread()
     # Ctrl-C reaches every process in the terminal. The parent alone acts on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))

@@ -3,7 +3,14 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+
+
+def keep_to_one_thread() -> None:
+    """A fork that used more would wait for ever on OpenMP threads that only its parent has."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
 def follow_parent() -> None:
@@ -14,6 +21,7 @@ def follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    keep_to_one_thread()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # A fork inherits the command's handler, which would print a traceback when the pool ends its workers.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import pickle
 import re
 import subprocess
@@ -194,6 +195,22 @@ def test_a_local_class_runs_and_is_compared(quick_run, tmp_path, monkeypatch, pl
     assert "are kept" in caplog.text
 
 
+def test_forks_keep_to_one_thread_whatever_the_notebook_has_run(tmp_path):
+    """With more, a fork would wait for ever on the OpenMP threads that only its parent has."""
+    parent, before = os.getpid(), torch.get_num_threads()
+
+    def build(shape, classes):
+        assert os.getpid() == parent or torch.get_num_threads() == 1
+        return linear(shape, classes)
+
+    torch.set_num_threads(2)
+    try:
+        result = fairfl.compare(model=build, strategies="fedavg", seeds=1, settings=QUICK, out=tmp_path / "a")
+    finally:
+        torch.set_num_threads(before)
+    assert not result["failed"]
+
+
 @pytest.mark.parametrize(
     ("given", "words"),
     [
@@ -234,7 +251,7 @@ def test_the_manuals_examples_run_as_a_notebook_would_run_them(tmp_path):
     cells = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     # Under -c, as in a notebook, __main__ has no file.
     script = "\n".join([f"import sys; sys.path.insert(0, {str(ROOT)!r})", *cells])
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     summaries = [json.loads(file.read_text()) for file in tmp_path.rglob("summary.json")]
     assert [each["status"] for each in summaries] == ["completed"] * 8
