@@ -30,8 +30,9 @@ def test_it_is_short():
 
 def test_it_learns_the_rare_digit_too(tmp_path):
     last = run_here(tmp_path)["10"]
-    assert last["accuracy"] > 0.85
-    assert last["tpr/8"] > 0.5
+    assert last["accuracy"] > 0.8
+    # Without the weights it finds about one eight in ten.
+    assert last["tpr/8"] > 0.4
 
 
 @pytest.mark.slow

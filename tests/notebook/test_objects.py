@@ -251,7 +251,9 @@ def test_the_manuals_examples_run_as_a_notebook_would_run_them(tmp_path):
     cells = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     # Under -c, as in a notebook, __main__ has no file.
     script = "\n".join([f"import sys; sys.path.insert(0, {str(ROOT)!r})", *cells])
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=600
+    )
     assert done.returncode == 0, done.stderr
     summaries = [json.loads(file.read_text()) for file in tmp_path.rglob("summary.json")]
     assert [each["status"] for each in summaries] == ["completed"] * 8
