@@ -1,10 +1,11 @@
 """Flower's entry point at a site."""
 
+import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from flwr.app import Context, Message
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from fairfl_flower.clients.adapter import call_client
@@ -17,6 +18,8 @@ from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.deploy.briefings import BriefingMod
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
+from fairfl_flower.deploy.oversight.approvals import WAITING, Approvals
+from fairfl_flower.deploy.oversight.audit_mods import Auditor
 from fairfl_flower.deploy.site_data import load_data
 from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
 from fairfl_flower.security.disclosure import Declined
@@ -35,17 +38,15 @@ def sites_of(context: Context) -> Mapping[str, Credentials]:
     return {bundle.terms.name: bundle.credentials()} if bundle else hosted_sites(context)
 
 
-app = ClientApp(mods=[SealingMod(sites_of), BriefingMod(sites_of)])
+auditor = Auditor(bundle_of)
+app = ClientApp(mods=[auditor.outside, SealingMod(sites_of), BriefingMod(sites_of), auditor.inside])
 
 
 def answer(request: Message, context: Context) -> Message:
     fields = request.content.config_records
     site, briefing = str(fields[RECIPIENT]["site"]), Briefing.from_record(fields["briefing"])
-    bundle, experiment, opens = (
-        bundle_of(context),
-        briefing.experiment,
-        request.metadata.message_type == DESCRIBE,
-    )
+    bundle, experiment = bundle_of(context), briefing.experiment
+    opens = request.metadata.message_type == DESCRIBE
     state = SiteState(
         (bundle.state if bundle else hosted_sites(context)[site].folder) / briefing.experiment_id
     )
@@ -53,9 +54,15 @@ def answer(request: Message, context: Context) -> Message:
         if opens:
             record_request(experiment, state.folder)
         bundle.offer_modules()
-        limits, notes = bundle.terms.privacy, overruled(experiment, bundle.terms)
-        experiment = on_own_terms(experiment, bundle.terms)
-        read = cache(lambda: load_data(experiment, bundle.terms, state.folder, opening=opens))
+        terms = bundle.terms_for(experiment.dataset)
+        limits, notes = terms.privacy, overruled(experiment, terms)
+        experiment = on_own_terms(experiment, terms)
+        if terms.approval == "manual":
+            round = json.loads(str(fields["fields"]["outline"]))["round"]
+            approvals = Approvals(bundle.state)
+            if not approvals.admits(briefing.experiment_id, briefing.experiment, round, opening=opens):
+                return Message(RecordDict({WAITING: ConfigRecord()}), reply_to=request)
+        read = cache(lambda: load_data(experiment, terms, state.folder, opening=opens))
     else:
         limits, notes, read = SiteLimits(), (), cache(lambda: simulated_sites(experiment)[site])
     halves = composition_of(experiment.strategy).halves

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from fairfl_flower.cli import compare, deploy, init, models, runs
+from fairfl_flower.cli import compare, deploy, init, models, runs, site
 from fairfl_flower.cli.options import repeat_flags
 from fairfl_flower.cli.output import stderr
 from fairfl_flower.errors import RunFailed, UserError, explain
@@ -45,6 +45,8 @@ for command in (
     deploy.client,
     deploy.submit,
     deploy.compose,
+    site.approve,
+    site.audit,
 ):
     app.command(cls=PlainCommand)(command)
 

@@ -9,6 +9,7 @@ from fairfl_flower.config.clients import ClientsSettings
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.config.privacy import PrivacySettings
+from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Name, Section, Share
 from fairfl_flower.config.training import TrainingSettings
 
@@ -59,6 +60,8 @@ class RuntimeSettings(Section):
     quorum: Share = 0.5
     round_timeout: PositiveFloat = 12 * 3600
     connect_timeout: PositiveFloat = 300
+    # For the operators of deployed sites with `approval: manual`.
+    approval_timeout: PositiveFloat = if_given(7 * 24 * 3600)
     # Whether the report shows training images through each simulated sensor. By default, only public ones.
     show_examples: bool | None = None
 

@@ -26,6 +26,8 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     path: Path | None = None
     # Site -> its own file or folder, relative to `path`; or that, with how it is read.
     sites: dict[str, SiteEntry] = Field(default_factory=dict, max_length=MAX_SITES)
+    # Which of a deployed site's data sets, by its name under `datasets` in the site file.
+    offered_as: str | None = if_given(None)
     # Of each site's training data.
     validation_share: float = Field(default=0.1, ge=0, lt=1)
     # Used when the source has no test split of its own. 1 is for `fairfl evaluate`.

@@ -69,7 +69,7 @@ def read_file(path: Path) -> Layer:
         raise UserError(f"{path} should hold settings such as 'training: {{rounds: 12}}'.")
     # A section whose keys are all commented out changes nothing.
     sections = {key: value for key, value in (values or {}).items() if value is not None}
-    return Layer(str(path), _anchor_paths(sections, path.parent))
+    return Layer(str(path), anchor_paths(sections, path.parent))
 
 
 def parse_assignments(assignments: Sequence[str]) -> Tree:
@@ -93,7 +93,7 @@ def from_settings(settings: Mapping[str, Any], origin: str = "--set") -> Layer:
             node[section] = dict(node[section]) if isinstance(node.get(section), Mapping) else {}
             node = node[section]
         node[key] = value
-    return Layer(origin, _anchor_paths(values, Path.cwd()))
+    return Layer(origin, anchor_paths(values, Path.cwd()))
 
 
 def merge(layers: Sequence[Layer]) -> Tree:
@@ -190,7 +190,7 @@ def _walk(node: Any) -> Iterator[Any]:
             yield from _walk(child)
 
 
-def _anchor_paths(values: Tree, folder: Path) -> Tree:
+def anchor_paths(values: Tree, folder: Path) -> Tree:
     for section, key in PATH_KEYS:
         settings = values.get(section)
         if isinstance(settings, Mapping) and isinstance(settings.get(key), str | int | Path):

@@ -85,7 +85,7 @@ def _key(names: Sequence[str], files: Iterable[Path], settings: Mapping[str, Any
     for file in files:
         try:
             status = file.stat()
-            stamp = [status.st_size, status.st_mtime_ns]
+            stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         except OSError:
             stamp = []  # Its decoder names it, together with the other faults.
         digest.update(json.dumps([str(file.absolute()), stamp]).encode())

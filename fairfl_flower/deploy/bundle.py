@@ -1,7 +1,9 @@
 """A site's bundle: its own file, and its keys."""
 
+import os
 import re
 import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.config.layers import read_file, validate
+from fairfl_flower.config.layers import anchor_paths, read_file, validate
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.config.section import Section
 from fairfl_flower.datasets.names import fold
@@ -17,11 +19,15 @@ from fairfl_flower.deploy.addresses import HostPort
 from fairfl_flower.deploy.compatibility import release
 from fairfl_flower.deploy.site_template import BUNDLE_VERSION, SEALING_KEY, SITE_FILE, SITE_NAME
 from fairfl_flower.errors import UserError
+from fairfl_flower.security.disclosure import Declined
 from fairfl_flower.security.site_mod import Credentials
 from fairfl_flower.storage import require_version
+from fairfl_flower.trees import Tree
 
 # The key of a SuperNode's node config that names its bundle.
 BUNDLE = "bundle"
+# The keys of `privacy` that are not the whole site's.
+OF_ONE_DATA_SET = {"classes", "values"}
 
 
 class SiteFile(Section):
@@ -32,6 +38,7 @@ class SiteFile(Section):
     simulated: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
     threads: PositiveInt = 1
+    approval: Literal["automatic", "manual"] = "automatic"
     imports: list[str] = Field(default_factory=list)
     privacy: SiteLimits = SiteLimits()
     state: Path = Path("state")
@@ -69,7 +76,22 @@ class SiteFile(Section):
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
-    terms: SiteFile
+    # The site file as it holds for each data set, by its name under `datasets`. `dataset` has the name "".
+    offers: Mapping[str, SiteFile]
+
+    @property
+    def terms(self) -> SiteFile:
+        """For what all the data sets share."""
+        return next(iter(self.offers.values()))
+
+    def terms_for(self, asked: DatasetSettings) -> SiteFile:
+        for name, terms in self.offers.items():
+            if fold(name) == fold(asked.offered_as or ""):
+                return terms
+        lacks = f"no data set as '{asked.offered_as}'" if asked.offered_as else "its data sets only by name"
+        names = ", ".join(filter(None, self.offers))
+        advice = f"Set dataset.offered_as to one of: {names}" if names else "Remove dataset.offered_as"
+        raise Declined(f"it offers {lacks}. {advice}")
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -83,11 +105,11 @@ class Bundle:
         layer = read_file(file)
         if isinstance(found := layer.values.get("format_version"), int):
             require_version(file, found, BUNDLE_VERSION)
-        if "dataset" not in layer.values:
+        if not ("dataset" in layer.values or layer.values.get("datasets")):
             raise UserError(f"{file} does not say where this site's data is. Fill in its `dataset` section.")
         # A missing key has no origin of its own.
         try:
-            return cls(file.parent, validate(SiteFile, layer.values, layers=[]))
+            return cls(file.parent, dict(_offers(layer.values, file.parent)))
         except UserError as error:
             raise UserError("\n".join(f"{file}: {line}" for line in str(error).splitlines())) from None
 
@@ -100,6 +122,11 @@ class Bundle:
     def health_file(self) -> Path:
         """Exists while the site is connected."""
         return self.state / "connected"
+
+    def require_owner(self) -> None:
+        """Before writing in the state folder, whose files are their owner's alone."""
+        if self.state.exists() and self.state.stat().st_uid != os.geteuid():
+            raise UserError(f"Run this as the user who runs the site, and owns {self.state}.")
 
     def offer_modules(self) -> None:
         """Lets `my.module` lie in the bundle. Last, to hide no installed package."""
@@ -123,3 +150,37 @@ class Bundle:
                 f"Cannot read {self.folder / name}: {error.strerror}. The bundle must be whole, and belong "
                 "to the user who runs `fairfl client`."
             ) from error
+
+
+def _offers(values: Tree, folder: Path) -> Iterator[tuple[str, SiteFile]]:
+    shared = {key: value for key, value in values.items() if key != "datasets"}
+    named = values.get("datasets", {})
+    if not (
+        isinstance(named, dict)
+        and all(isinstance(each, dict) for each in named.values())
+        and len(set(map(fold, named)) - {""}) == len(named)
+    ):
+        raise UserError(
+            "datasets: should give each data set a name of its own, as in {icu: {name: csv, ...}}"
+        )
+    if "dataset" in shared:
+        yield "", validate(SiteFile, shared, layers=[])
+    limits = validate(SiteLimits, shared.get("privacy", {}), layers=[], under=["privacy"])
+    for name, entry in named.items():
+        if not isinstance(listed := entry.get("privacy", {}), dict) or listed.keys() - OF_ONE_DATA_SET:
+            raise UserError(
+                f"datasets.{name}.privacy takes only classes and values: the limits are the site's."
+            )
+        own = {
+            "dataset": {key: value for key, value in entry.items() if key != "privacy"},
+            "privacy": limits.model_dump(exclude=OF_ONE_DATA_SET) | listed,
+        }
+        try:
+            yield name, validate(SiteFile, shared | anchor_paths(own, folder), layers=[])
+        except UserError as error:
+            lines = [line.partition("dataset") for line in str(error).splitlines()]
+            raise UserError(
+                "\n".join(
+                    f"{start}{key}{rest}" if start else f"datasets.{name}{rest}" for start, key, rest in lines
+                )
+            ) from None

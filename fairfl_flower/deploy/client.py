@@ -34,7 +34,10 @@ def run_site(path: Path, server: HostPort | None = None) -> NoReturn:
     """Until it is interrupted. Raises UserError, before it connects, for what is wrong at the site."""
     bundle = Bundle.open(path)
     if server:
-        bundle = Bundle(bundle.folder, bundle.terms.model_copy(update={"server": str(server)}))
+        moved = {
+            name: each.model_copy(update={"server": str(server)}) for name, each in bundle.offers.items()
+        }
+        bundle = Bundle(bundle.folder, moved)
     _check_keys(bundle)
     os.umask(0o077)
     with _sole_client(bundle):

@@ -8,7 +8,7 @@ from typing import Self
 from flwr.app import Context
 from flwr.serverapp import Grid
 
-from fairfl_flower.deploy.fleet_grid import FleetGrid
+from fairfl_flower.deploy.oversight.waiting_grid import WaitingGrid
 from fairfl_flower.deploy.server_folder import SealingKeys, ServerFolder
 from fairfl_flower.runtime.progress import listening
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -39,7 +39,7 @@ def serve_run(grid: Grid, context: Context, folder: RunFolder) -> None:
     record(-1)
     deployment, runtime = Deployment.of(folder), folder.experiment.runtime
     keys = SealingKeys(deployment.server)
-    fleet = FleetGrid(grid, context.run_id, keys, deployment.sites, runtime, folder.checkpoints)
+    fleet = WaitingGrid(grid, context.run_id, keys, deployment.sites, runtime, folder.checkpoints)
     with listening(record):
         carry_out(fleet, folder)
 

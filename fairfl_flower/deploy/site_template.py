@@ -14,6 +14,9 @@ server: "{server}"
 device: auto  # or cpu, or cuda
 threads: 1
 
+# With manual, each run waits until you have seen it and said yes: fairfl approve BUNDLE
+approval: automatic
+
 # The models and methods of your own that an experiment may name here, as in [my.module:build].
 # They must be installed, or lie in this folder.
 imports: []

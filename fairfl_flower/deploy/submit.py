@@ -10,6 +10,8 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.names import some
 from fairfl_flower.deploy.control import Control, ServerDown
 from fairfl_flower.deploy.deployed_run import Deployment, progress_of
+from fairfl_flower.deploy.oversight.approvals import SHOWN_DIGITS
+from fairfl_flower.deploy.oversight.waiting_grid import awaited_sites
 from fairfl_flower.deploy.server_folder import ServerFolder
 from fairfl_flower.errors import Mistake, RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
@@ -109,6 +111,7 @@ class Follower:
         self.folder, self.sites = folder, sites
         self.finished = -1
         self.connected: list[str] | None = None
+        self.awaited: list[str] = []
 
     def follow(self, control: Control, run: int) -> None:
         """Until the ServerApp lets go of the folder: Flower takes a minute to notice one that was killed."""
@@ -121,6 +124,7 @@ class Follower:
             # A SuperLink that is down takes the ServerApp with it. One that is busy is no reason to stop.
             with suppress(ServerDown):
                 self._tell_connected(control)
+            self._tell_awaited()
             self._tell_rounds(progress_of(self.folder, run))
             time.sleep(POLL_SECONDS)
         self._tell_rounds(progress_of(self.folder, run))
@@ -138,6 +142,15 @@ class Follower:
                 f" ({some(connected, 10)})" if connected else "",
                 f" Not connected: {some(absent, 10)}." if absent else "",
             )
+
+    def _tell_awaited(self) -> None:
+        if (awaited := awaited_sites(self.folder.checkpoints)) and awaited != self.awaited:
+            logger.info(
+                "Waiting for approval at %s. There, `fairfl approve BUNDLE` shows it as run %s.",
+                some(awaited, 10),
+                self.folder.experiment_id[:SHOWN_DIGITS],
+            )
+        self.awaited = awaited
 
     def _tell_rounds(self, finished: int | None) -> None:
         if finished is None or finished <= self.finished:

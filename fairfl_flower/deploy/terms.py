@@ -20,7 +20,7 @@ OWN_COLUMNS = ("patient", "split", "site")
 # A site with a privacy budget takes these from its own file alone, where they may keep their defaults.
 SPLITTING = (*OWN_COLUMNS, "categorical", "test_share", "validation_share", "rare_classes")
 # They only choose among what the site offers.
-NARROWING = ("groups", "drop", "sites")
+NARROWING = ("offered_as", "groups", "drop", "sites")
 
 logger = logging.getLogger(__name__)
 

@@ -55,12 +55,20 @@ def least_noise(charges: Callable[[float], Iterable[Charge]], epsilon: float, de
     return high
 
 
+def whole_budget(epsilon: float, delta: float) -> Charge:
+    """One release that spends it all, as a stand-in for a run whose plan is not known."""
+
+    def release(noise: float) -> Charge:
+        return Charge(what="", split="test", noise_multiplier=noise)
+
+    return release(least_noise(lambda noise: [release(noise)], epsilon, delta))
+
+
 def epsilon_for_several(records: int, epsilon: float, delta: float) -> float:
-    """What so many records together get, at the same delta, from one release that spends the whole budget."""
+    """What so many records together get, at the same delta."""
     from dp_accounting import get_epsilon_gaussian
 
-    noise = least_noise(lambda each: [Charge(what="", split="test", noise_multiplier=each)], epsilon, delta)
-    return get_epsilon_gaussian(noise / records, delta)
+    return get_epsilon_gaussian(whole_budget(epsilon, delta).noise_multiplier / records, delta)
 
 
 @lru_cache(maxsize=4096)

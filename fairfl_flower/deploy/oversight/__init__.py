@@ -1,0 +1,1 @@
+"""A site's say over what runs there, and its record of what did."""

@@ -1,0 +1,70 @@
+"""The server's side of approval: a run's opening waits for the sites whose operators have yet to decide."""
+
+import itertools
+import json
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from flwr.app import Error, Message
+
+from fairfl_flower.clients.protocol import DESCRIBE
+from fairfl_flower.deploy.fleet_grid import FleetGrid
+from fairfl_flower.deploy.oversight.approvals import WAITING
+from fairfl_flower.security.sealed_grid import ABSENT, needed_of
+from fairfl_flower.storage import write_atomically
+
+# Before a site is asked again. Each request is a line in its audit log, and the wait may last for days.
+FIRST_PAUSE, LONGEST_PAUSE = 2.0, 60.0
+WAITING_FILE = "awaiting-approval"
+
+
+class WaitingGrid(FleetGrid):
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        messages = iter(messages)
+        first = list(itertools.islice(messages, 1))
+        if first and first[0].metadata.message_type == DESCRIBE:
+            return self._open_when_approved([*first, *messages], timeout)
+        return super().send_and_receive(itertools.chain(first, messages), timeout=timeout)
+
+    def _open_when_approved(self, requests: list[Message], timeout: float | None) -> Iterator[Message]:
+        unanswered = {request.metadata.dst_node_id: request for request in requests}
+        spare = len(requests) - needed_of(len(requests), self.opening_quorum)
+        patience, started, waiting = self._runtime.approval_timeout, time.monotonic(), set()
+        # Left by a server that was killed while it waited.
+        (self._scratch / WAITING_FILE).unlink(missing_ok=True)
+        while True:
+            for reply in super().send_and_receive(list(unanswered.values()), timeout=timeout):
+                place = reply.metadata.src_node_id
+                if reply.has_content() and WAITING in reply.content:
+                    waiting.add(place)
+                # A site may well be restarted while its operator decides.
+                elif not (place in waiting and reply.has_error() and reply.error.code == ABSENT):
+                    waiting.discard(place)
+                    yield reply
+                    spare -= reply.has_error()
+                    del unanswered[place]
+            spare -= len(unanswered.keys() - waiting)
+            unanswered = {place: unanswered[place] for place in sorted(waiting)}
+            waited = time.monotonic() - started
+            if not waiting or spare < 0 or waited >= patience:
+                break
+            write_atomically(
+                self._scratch / WAITING_FILE, json.dumps([self.sites[each] for each in unanswered])
+            )
+            time.sleep(min(max(waited / 10, FIRST_PAUSE), LONGEST_PAUSE, patience - waited))
+        (self._scratch / WAITING_FILE).unlink(missing_ok=True)
+        late = "" if spare < 0 else f" within {patience:g} s (runtime.approval_timeout)"
+        for request in unanswered.values():
+            yield Message(
+                Error(ABSENT, f"its operator has not approved the experiment{late}"), reply_to=request
+            )
+
+
+def awaited_sites(scratch: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return json.loads((scratch / WAITING_FILE).read_bytes())
+    return []
