@@ -64,7 +64,7 @@ def judged_model(local: Local) -> Iterator[None]:
 def save_personal_model(local: Local, state_folder: Path, offsets: list[float] | None) -> None:
     folder, weights = state_folder / PERSONAL_MODEL, get_weights(local.model)
     settings = local.experiment.model_dump(mode="json")
-    files = {
+    files: dict[str, bytes | str] = {
         "model.safetensors": safetensors.numpy.save(
             {k: np.asarray(v, order="C") for k, v in weights.items()}
         ),

@@ -52,8 +52,8 @@ class Composition:
 
     def build(self, federation: Federation) -> Method:
         """Raises one UserError with every reason against the combination."""
-        for each in self.chosen:
-            _require_one_lineage(each)
+        for choice in self.chosen:
+            _require_one_lineage(choice)
         together = [each.method(each.settings, federation) for each in self.chosen]
         names = [each.name for each in self.chosen]
         if problems := [*_clashes(names, together), *self._against_settings(together, federation)]:

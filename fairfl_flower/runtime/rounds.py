@@ -122,6 +122,10 @@ class RoundLoop:
             fitted = Fitted(federation.schema, self.model)
             closing = score(self.grid, self.terms, rest, fitted, round=round, quorum=0).round
             self.tested |= results_of(closing)
+            for site in rest if federation.personal else ():
+                closing.event(
+                    site, "note", "it had too few examples to train, so its own layers are untrained"
+                )
             self.strategy.round.exchange.events += closing.exchange.events
 
     def _checkpoint(self) -> None:

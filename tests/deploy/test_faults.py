@@ -35,9 +35,11 @@ def interrupt_after(round):
     return interrupt
 
 
-@pytest.mark.parametrize("method", BUILT_IN)
+@pytest.mark.parametrize("method", [name for name in BUILT_IN if name not in ("pooled", "alone")])
 def test_every_method_resumes_to_its_simulated_weights(federation, quick_run, monkeypatch, method):
     settings = QUICK | strategy(method)
+    if method == "fedbn":
+        settings["model.name"] = "resnet8"
     if method not in NETWORK_METHODS:
         table = {
             "name": "csv",

@@ -94,6 +94,16 @@ def test_ditto_leaves_the_global_model_alone_and_without_its_pull_is_alone(quick
         fairfl_flower.predict(alone["folder"], tmp_path / "new.csv")
 
 
+def test_a_site_that_is_too_small_to_train_alone_is_said_to_be_untrained(quick_run, table, tmp_path):
+    rows, settings = table
+    rows.loc[0, "ward"] = "tiny"
+    rows.drop(columns="part").to_csv(tmp_path / "t.csv", index=False)
+    dataset = settings["dataset"] | {"split": None, "folds": 2}
+    summary = quick_run(settings | with_parts("alone") | {"dataset": dataset, "training.rounds": 1})
+    assert {event["site"] for event in summary["events"] if "untrained" in event["text"]} == {"tiny"}
+    assert own_weights(summary, "a").keys() == weights_of(summary).keys()
+
+
 def test_personal_layers_survive_a_resume(quick_run, table, tmp_path):
     def stop(finished, planned):
         if finished == 2:
