@@ -25,6 +25,8 @@ from fairfl_flower.flower import (
     group_metrics,
 )
 
+DIGITS = load_digits(return_X_y=True)
+
 
 def network(message=None):
     model = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
@@ -35,7 +37,7 @@ def network(message=None):
 
 def examples(context, split):
     site, sites = context.node_config["partition-id"], context.node_config["num-partitions"]
-    pixels, digits = (torch.tensor(each) for each in load_digits(return_X_y=True))
+    pixels, digits = (torch.tensor(each) for each in DIGITS)
     seeded = torch.Generator().manual_seed(0)
     rows = torch.randperm(len(digits), generator=seeded)[site::sites]
     pixels = pixels.float() / 16 + 0.2 * (site % 2) * torch.randn(pixels.shape, generator=seeded)

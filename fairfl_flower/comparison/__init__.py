@@ -7,7 +7,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairfl_flower.notebook.given import Given
 from fairfl_flower.notebook.results import Comparison
 from fairfl_flower.plugins import holding, known_only_here
 
@@ -35,6 +34,7 @@ def compare(
     """
     # Only now, so that `fairfl --help` does not wait for PyTorch.
     from fairfl_flower.comparison.plan import make_plan
+    from fairfl_flower.notebook.given import Given
 
     given = Given.of(data, model, files=files)
     entries = [strategies] if isinstance(strategies, str | Path | type) else strategies

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Names stay text, even where they look like numbers.
 _NAMES = ("site", "group", "quantity")
+# Entries of a site that are no single figure, even in a run that leaves them undefined.
+_NESTED = ("reported_only", "logit_offsets", "confusion", "calibration")
 _HEADLINES = ("worst_site_wtpr", "accuracy")
 
 
@@ -45,7 +47,7 @@ class Run(_Result):
         """Each site's test results."""
         rows = [{"site": site, **results} for site, results in self["sites"].items()]
         nested = {key for row in rows for key, value in row.items() if isinstance(value, dict | list)}
-        table = _frame(rows).drop(columns=[*nested, "reported_only", "logit_offsets"], errors="ignore")
+        table = _frame(rows).drop(columns=[*nested, *_NESTED], errors="ignore")
         return _with_numbers(table, text=(*_NAMES, "worst_group", "best_group"))
 
     @property

@@ -6,8 +6,10 @@ import subprocess
 import tomllib
 
 import pytest
+import torch
 from flwr.app import Context, RecordDict
 
+from fairfl_flower.clients.compute import repeatable
 from fairfl_flower.runtime.ray_engine import private_home
 from tests.flower.grids import Nodes
 from tests.support import ROOT
@@ -20,7 +22,8 @@ def run_here(folder, **settings):
     defaults = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]["config"]
     config = defaults | {"folder": str(folder)} | settings
     grid = Nodes(app["client"], config["sites"], config)
-    app["server"](grid, Context(grid.run.run_id, 1, {}, RecordDict(), config))
+    with repeatable(threads=1, seed=0, device=torch.device("cpu")):
+        app["server"](grid, Context(grid.run.run_id, 1, {}, RecordDict(), config))
     return json.loads((folder / "validation.json").read_text())
 
 
