@@ -107,7 +107,7 @@ def _print_comparison(folder: Path) -> None:
         for each in methods:
             output.stdout.print(f"\nFrom alone to {each.strategy}{f', {title}' * bool(title)}:")
             output.print_statements(each.statements())
-    for sentence in read.caveats:
+    for sentence in [*read.caveats, *read.notes]:
         output.stdout.print(sentence)
     output.stdout.print(f"Report: {folder / 'report.html'}")
 

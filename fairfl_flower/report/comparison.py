@@ -81,6 +81,8 @@ class Comparison:
     # Run -> what happened.
     not_completed: dict[str, str]
     caveats: list[str]
+    # What the runs say of their data.
+    notes: list[str]
     # By table, each method against `alone`.
     joinings: dict[str, list[Joining]]
     # The fewest test examples, but for none, of any group at any site.
@@ -145,7 +147,7 @@ def read_comparison(folder: Path) -> Comparison:
         baseline = next((row for row in rows if row.entry.is_baseline), None)
         for row in rows:
             row.baseline = None if row is baseline else baseline
-    caveats = [*_caveats(manifest, partly_tested, thin), *dict.fromkeys(_unequal_terms(tables)), *notes]
+    caveats = [*_caveats(manifest, partly_tested, thin), *dict.fromkeys(_unequal_terms(tables))]
     if withheld:
         caveats.insert(
             0,
@@ -155,7 +157,7 @@ def read_comparison(folder: Path) -> Comparison:
     if guessing:
         caveats.insert(0, f"The model is no better than always guessing one class in {listed(guessing)}.")
     joinings = {title: list(_joinings(rows)) for title, rows in tables.items()}
-    return Comparison(manifest, tables, not_completed, caveats, joinings, smallest)
+    return Comparison(manifest, tables, not_completed, caveats, notes, joinings, smallest)
 
 
 def _joinings(rows: list[Row]) -> Iterator[Joining]:

@@ -115,6 +115,11 @@ single patients. To share the results, use report-shareable.html.</p></div>
 </table></div></details>
 {% endfor %}
 
+{% if comparison.notes %}
+<h2>About the data</h2>
+<div class="notice">{% for note in comparison.notes %}<p>{{ note }}</p>{% endfor %}</div>
+{% endif %}
+
 <h2>How to read this</h2>
 <dl class="quiet">
 <dt>Verdict</dt><dd>Better or worse when the difference's interval leaves out zero; else within seed noise,

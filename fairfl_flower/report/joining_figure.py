@@ -59,18 +59,8 @@ class Joining:
         return reaches
 
     def without_small(self, fewest: int) -> Self:
-        """A site keeps its worst group only if each of its groups is large."""
-        places = {
-            name: site._replace(
-                changes={
-                    measure: change
-                    for measure, change in site.changes.items()
-                    if measure == "accuracy" or site.smallest_group >= fewest
-                }
-            )
-            for name, site in self.places.items()
-            if site.examples >= fewest
-        }
+        """Even a site's accuracy can tell a small class's size, if the model never names that class."""
+        places = {name: site for name, site in self.places.items() if site.smallest_group >= fewest}
         return replace(self, places=places, is_partial=places != self.places)
 
     def statements(self) -> list[Statement]:

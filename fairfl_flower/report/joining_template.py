@@ -53,7 +53,7 @@ JOINING = r"""
 
 {% macro section(title, methods) %}
 <h2>Is joining worth it?{{ " " ~ title if title }}</h2>
-{% for shown in methods %}{% set names = shown.rows %}
+{% for shown in methods if shown.places %}{% set names = shown.rows %}
 {% if methods|length > 1 %}<h3>With {{ shown.strategy }}</h3>{% endif %}
 {% for each in shown.statements() %}
 <p class="lead {{ each.kind }}"><b>{{ each.headline }}</b> {{ each.detail }}</p>
@@ -66,6 +66,8 @@ JOINING = r"""
 <details><summary>The other {{ (names|length - max_rows)|counted("site") }}</summary>
 {{ table(shown, shown.sites|select("in", names[max_rows:])) }}</details>
 {% endif %}
+{% else %}
+<p>Every site has a group that is too small to be shown.</p>
 {% endfor %}
 <p class="quiet">Each figure is the change from training alone to joining, in points, with its 95% interval;
 right of the line is a gain. A point of AUC is 0.01. “Worst group” is the share that the model gets right of
@@ -84,9 +86,8 @@ SHAREABLE_COMPARISON = r"""
 {% if comparison.not_completed %}
 <div class="alert"><p>{{ comparison.not_completed|length|counted("run") }} did not complete.</p></div>
 {% endif %}
-<div class="notice"><p>This copy gives no counts. It leaves out sites of under {{ min_count }} test
-examples, and the AUC and worst group wherever a group is that small. The full report may name sites that
-this copy does not.</p></div>
+<div class="notice"><p>This copy gives no counts, and leaves out each site that has a group of under
+{{ min_count }} test examples. The full report may name sites that this copy does not.</p></div>
 {% for title, rows in comparison.tables.items() %}
 {% if joinings[title] %}{{ joining.section(title, joinings[title]) }}{% endif %}
 <h2>{{ title or "Results" }}</h2>

@@ -45,7 +45,10 @@ summary { cursor: pointer; margin: 10px 0; color: #0b5cad }
 dl { display: grid; grid-template-columns: fit-content(35%) minmax(0, 1fr); gap: 4px 16px }
 dt { font-weight: 600 }
 dd { margin: 0 }
-.wide { overflow-x: auto; margin: 12px 0; max-width: 100% }
+/* A shadow shows while there is more to the right. */
+.wide { overflow-x: auto; margin: 12px 0; max-width: 100%;
+  background: linear-gradient(#fff, #fff) right / 14px 100% no-repeat local,
+    linear-gradient(to left, #0003, #0000) right / 14px 100% no-repeat scroll }
 .beside { display: flex; flex-wrap: wrap; gap: 0 40px; align-items: flex-start }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92rem }
 th, td { padding: 6px 10px; text-align: right; border-bottom: 1px solid #e3e7eb; vertical-align: top }
@@ -97,7 +100,8 @@ svg.square { max-width: 340px }
 h2, h3, summary { break-after: avoid }
 @media print {
   body { font-size: 13px; padding: 0 }
-  .wide { overflow: visible }
+  .wide { overflow: visible; background: none }
+  .wide:not(:has(tr:nth-child(12))) { break-inside: avoid }
   table { font-size: 10px }
   small { font-size: 8.5px }
   th, td { padding: 3px 4px }
@@ -107,14 +111,14 @@ h2, h3, summary { break-after: avoid }
   .joining .range { width: 10rem }
   .two-class tr > :first-child { width: 7rem }
   .charts { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
-  details:not([open]) { display: none }
+  .heat .undefined { font-size: inherit }
 }
 @media screen and (max-width: 860px) { .joining .range { width: 8.5rem } }
 @media screen and (max-width: 600px) {
   body { padding: 20px 14px 40px }
   th, td { padding: 6px }
-  .range { width: 6.5rem }
-  .joining { font-size: .8rem }
+  .range { width: 5.5rem }
+  .joining, .two-class { font-size: .8rem }
   .joining th, .joining td { padding: 6px 3px; min-width: 0 }
   .joining small { font-size: .66rem }
   .joining .range { width: 5rem }
