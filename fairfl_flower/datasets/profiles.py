@@ -42,14 +42,21 @@ class Profile(Frozen):
         piles = {
             str(name): found
             for name, column in data.source.inputs.iloc[data.rows["train"]].items()
-            if is_numeric(column) and (found := piles_in(column.dropna().to_numpy(float), fewest))
+            if is_numeric(column) and (found := piles_in(_filled(column), fewest))
         }
         return cls(with_rare=tuple(rare_categories(data, fewest, ())), piles=piles)
+
+
+def _filled(column: "pd.Series") -> np.ndarray:
+    values = column.to_numpy(float, na_value=np.nan)
+    return values[~np.isnan(values)]
 
 
 def piles_in(values: np.ndarray, fewest: int) -> Piles | None:
     """Each mark, and what remains without them, takes `fewest` values."""
     present = {mark: int(np.count_nonzero(values == mark)) for mark in MARKS}
+    if max(present.values()) < fewest:
+        return None
     ordinary = values[~np.isin(values, MARKS)]
     if len(ordinary) < fewest or np.abs(ordinary).max() > MAX_MAGNITUDE:
         return None

@@ -1,5 +1,7 @@
 """What a table's column holds: numbers, categories or labels."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 import numpy as np
@@ -13,6 +15,7 @@ from fairfl_flower.errors import UserError, suggestion
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 # What a spreadsheet shows for a failed formula: #DIV/0!, #NAME?, Err:502.
 _FORMULA_ERROR = r"#[A-Z][A-Z0-9/]+[!?]|Err:[0-9]{3}"
+_WHOLE_NUMBER = r"^(-?[0-9]+)\.0$"
 
 
 def find_column(frame: pd.DataFrame, name: str, key: str) -> str:
@@ -34,7 +37,7 @@ def respelt(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
 
 
 def is_numeric(column: pd.Series) -> bool:
-    return is_numeric_dtype(column) and not is_bool_dtype(column)
+    return is_numeric_dtype(column.dtype) and not is_bool_dtype(column.dtype)
 
 
 def is_nested(column: pd.Series) -> bool:
@@ -44,23 +47,26 @@ def is_nested(column: pd.Series) -> bool:
 
 def as_text(column: pd.Series) -> pd.Series:
     """Text without padding, NaN where missing. 1.0 becomes '1', as programs differ in writing codes."""
-    text = _cells(column).str.replace(r"^(-?[0-9]+)\.0$", r"\1", regex=True)
+    text = _cells(column).str.replace(_WHOLE_NUMBER, r"\1", regex=True)
     return text.astype(object).where(text.notna(), np.nan)
 
 
 def levels_of(column: pd.Series) -> tuple[np.ndarray, tuple[str, ...]]:
     """Indexes (-1 where missing) into the sorted values, each in its commonest spelling."""
     codes, values = pd.factorize(column)
-    spellings = as_text(pd.Series(values))
-    failed = np.flatnonzero(spellings.astype("string").str.fullmatch(_FORMULA_ERROR, na=False))
-    if len(failed):
+    # As `as_text` does, but without pandas, which takes milliseconds for each column at each site.
+    cells = (cell.strip() for cell in pd.Series(values).astype("string"))
+    spellings = ["" if cell in MISSING else re.sub(_WHOLE_NUMBER, r"\1", cell) for cell in cells]
+    if failed := [k for k, spelling in enumerate(spellings) if re.fullmatch(_FORMULA_ERROR, spelling)]:
         raise UserError(
             f"'{column.name}' has the spreadsheet error {spellings[failed[0]]} in row "
             f"{some(column.index[np.isin(codes, failed)])}. Write the value that belongs there."
         )
-    counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(values))).groupby(spellings).sum()
-    levels = in_order(counts.sort_values(ascending=False, kind="stable").index)
-    return np.array([*places(spellings.fillna(""), levels), -1])[codes], levels
+    counts: Counter[str] = Counter()
+    for spelling, count in zip(spellings, np.bincount(codes[codes >= 0]).tolist(), strict=True):
+        counts[spelling] += count
+    levels = in_order(sorted(filter(None, counts), key=lambda spelling: (-counts[spelling], spelling)))
+    return np.array([*places(spellings, levels), -1])[codes], levels
 
 
 def labels_of(

@@ -16,10 +16,10 @@ from fairfl_flower.errors import UserError
 
 def summarise(column: pd.Series, fewest: int = MIN_ROWS_TOLD) -> Column:
     name = str(column.name)
-    if column.isna().all():
+    if not (filled := pd.notna(column.array)).any():
         return Column(name=name, holds="nothing", missing=True)
     if is_numeric(column):
-        values = column.dropna().to_numpy(float)
+        values = column.to_numpy(float, na_value=np.nan)[filled]
         moments = Moments.of(values) if len(values) >= fewest else Moments()
         return Column(name=name, holds="numbers", moments=moments, missing=len(values) < len(column))
     codes, levels = levels_of(column)
@@ -31,11 +31,11 @@ def summarise(column: pd.Series, fewest: int = MIN_ROWS_TOLD) -> Column:
 def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
     """Rows x inputs, before scaling. Columns are found by name, and further ones are ignored."""
     encoded = np.zeros((len(frame), sum(feature.width for feature in features)), np.float32)
-    start = 0
+    start, names = 0, tuple(frame.columns)
     with Problems() as problems:
         for feature in features:
             with problems.noting():
-                found = columns_named([feature.name], frame.columns)
+                found = columns_named([feature.name], names)
                 if not (found or feature.flags_missing):
                     raise UserError(f"There is no column '{feature.name}', which the model was trained with.")
                 column = frame[found[0]] if found else pd.Series(np.nan, frame.index)
@@ -61,12 +61,15 @@ def unfamiliar_values(features: Sequence[Feature], frame: pd.DataFrame) -> Itera
 
 def numbers_in(column: pd.Series) -> np.ndarray:
     """As floats, NaN where missing. <5 is 5. Raises for other text and for infinities."""
-    cells = numerals = column
-    if not is_numeric(column):
+    if is_numeric(column):
+        cells, values = column, column.to_numpy(float, na_value=np.nan)
+        filled = ~np.isnan(values)
+    else:
         cells = as_text(column)
         numerals = cells.astype("string").str.replace(f"^{BOUND}", "", regex=True)
-    values = pd.to_numeric(numerals, errors="coerce").to_numpy(float, na_value=np.nan)
-    if (bad := cells.notna().to_numpy() & ~(np.abs(values) <= MAX_MAGNITUDE)).any():
+        values = pd.to_numeric(numerals, errors="coerce").to_numpy(float, na_value=np.nan)
+        filled = cells.notna().to_numpy()
+    if (bad := filled & ~(np.abs(values) <= MAX_MAGNITUDE)).any():
         raise UserError(
             f"'{column.name}' should hold numbers, but has '{str(cells[bad].iloc[0])[:40]}' in row "
             f"{some(column.index[bad])}. Write a plain number, or leave the cell empty."
