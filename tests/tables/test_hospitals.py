@@ -100,7 +100,7 @@ def test_nothing_known_after_the_first_day_is_read_from_eicu(tmp_path):
 
 @pytest.mark.parametrize(
     ("separator", "stay", "cause"),
-    [(";", "141764", "must be as published"), (",", '"141,764"', "row 2: patientunitstayid should be plain")],
+    [(";", "1,5", "must be as published"), (",", '"141,764"', "row 2: patientunitstayid should be plain")],
 )
 def test_an_eicu_table_that_could_not_be_joined_is_refused(tmp_path, separator, stay, cause):
     with pytest.raises(UserError, match=r"holds no patient\.csv\.gz"):

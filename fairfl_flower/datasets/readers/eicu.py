@@ -125,7 +125,11 @@ def _published(folder: Path, name: str, columns: list[str]) -> pd.DataFrame:
         raise UserError(f"dataset.path: {folder} holds no {name}.csv.gz or {name}.csv.")
     try:
         frame = pd.read_csv(
-            files[0], usecols=lambda each: fold(each) in columns, dtype=str, keep_default_na=False
+            files[0],
+            usecols=lambda each: fold(each) in columns,
+            dtype=str,
+            keep_default_na=False,
+            index_col=False,
         )
     except (OSError, ValueError, EOFError, zlib.error) as error:
         raise UserError(f"{files[0]} is damaged or cannot be read ({error}). Download it again.") from error
@@ -135,6 +139,7 @@ def _published(folder: Path, name: str, columns: list[str]) -> pd.DataFrame:
             f"{files[0]} has no column {some(absent)}. It must be as published: the names in its first row, "
             "and commas between the cells."
         )
+    frame = frame[(frame != "").any(axis="columns")]
     for key in {STAY, "hospitalid"} & {*columns}:
         frame[key] = as_text(frame[key])
         if (bad := ~frame[key].astype("string").str.fullmatch("[0-9]+", na=False)).any():
