@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairfl_flower.plugins import holding
-from fairfl_flower.spreadsheet import read_csv
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,7 +71,7 @@ class Run(_Result):
 
     @property
     def classes(self) -> list[str]:
-        return list(self._trained().schema.classes)
+        return json.loads((self.folder / "schema.json").read_bytes())["classes"]
 
     def model_for(self, site: str) -> "nn.Module":
         """The network that the site was tested with, which is its own if the method keeps one."""
@@ -103,6 +102,8 @@ class Run(_Result):
 
     def _table(self, name: str) -> "pd.DataFrame":
         import pandas as pd
+
+        from fairfl_flower.spreadsheet import read_csv
 
         columns = pd.read_csv(self.folder / name, nrows=0).columns
         rows = [{key: cell or None for key, cell in row.items()} for row in read_csv(self.folder / name)]

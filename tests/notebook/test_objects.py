@@ -247,10 +247,13 @@ def test_data_in_place_of_a_file_is_named():
         fairfl.run(stays())
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run_as_a_notebook_would_run_them(tmp_path):
     cells = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     # Under -c, as in a notebook, __main__ has no file.
-    script = "\n".join([f"import sys; sys.path.insert(0, {str(ROOT)!r})", *cells])
+    script = "\n".join(
+        [f"import sys, torch; sys.path.insert(0, {str(ROOT)!r}); torch.set_num_threads(1)", *cells]
+    )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=600
     )
