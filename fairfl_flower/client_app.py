@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 
 from fairfl_flower.clients.adapter import call_client
@@ -47,6 +47,8 @@ def answer(request: Message, context: Context) -> Message:
     site, briefing = str(fields[RECIPIENT]["site"]), Briefing.from_record(fields["briefing"])
     bundle, experiment = bundle_of(context), briefing.experiment
     opens = request.metadata.message_type == DESCRIBE
+    if experiment.only_evaluates and not (opens or request.metadata.message_type == MessageType.EVALUATE):
+        raise Declined("it was asked only to test a finished model")
     state = SiteState(
         (bundle.state if bundle else hosted_sites(context)[site].folder) / briefing.experiment_id
     )

@@ -75,6 +75,8 @@ class Experiment(Section):
     strategy: StrategySettings = StrategySettings()
     privacy: PrivacySettings = PrivacySettings()
     runtime: RuntimeSettings = RuntimeSettings()
+    # How `fairfl evaluate` tells a site that it will not be asked to train. The site holds it to that.
+    only_evaluates: bool = if_given(False)
 
     @property
     def planned_rounds(self) -> int:

@@ -80,8 +80,8 @@ def as_sent_to_sites(experiment: Experiment) -> Experiment:
     training = experiment.training.model_copy(update={"site_offsets": False})
     # The model's classes settle whether the sites' labels agree.
     clients = experiment.clients.model_copy(update={"disjoint_labels": True})
-    strategy = StrategySettings(name="fedavg")
-    return experiment.model_copy(update={"strategy": strategy, "training": training, "clients": clients})
+    sections = {"strategy": StrategySettings(name="fedavg"), "training": training, "clients": clients}
+    return experiment.model_copy(update={**sections, "only_evaluates": True})
 
 
 def evaluate_at_sites(grid: SealedGrid, folder: RunFolder) -> None:

@@ -36,6 +36,8 @@ from fairfl_flower.trees import Tree, Weights
 
 # Fewer optimiser steps than this seldom move a new network off the commonest class.
 FEW_STEPS = 50
+# Of the sites' notes that begin alike. A hundred small sites would each have their own.
+MAX_ALIKE = 5
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def assemble(
 
 
 def require_training(experiment: Experiment) -> None:
+    if experiment.only_evaluates:
+        raise UserError("only_evaluates is no setting of a run. For a finished model: fairfl evaluate")
     if experiment.dataset.only_tests:
         raise UserError(
             "dataset.test_share: 1 leaves nothing to train on. For a finished model: fairfl evaluate"
@@ -95,9 +99,15 @@ def sites_notes(descriptions: Mapping[str, Description]) -> list[str]:
     for site, description in descriptions.items():
         for note in description.notes:
             makers.setdefault(note, []).append(site)
+    alike: dict[str, list[str]] = {}
+    for note, sites in makers.items():
+        told = note if len(sites) == len(descriptions) else f"{some(sites)}: {note}"
+        alike.setdefault(" ".join(note.split()[:5]), []).append(told)
     return [
-        note if len(sites) == len(descriptions) else f"{some(sites)}: {note}"
-        for note, sites in makers.items()
+        note
+        for start, notes in alike.items()
+        for note in notes[:MAX_ALIKE]
+        + [f"{len(notes) - MAX_ALIKE:,} more notes begin '{start}'."] * (len(notes) > MAX_ALIKE)
     ]
 
 

@@ -1,13 +1,17 @@
 """`fairfl evaluate` at provisioned sites."""
 
 import json
+import time
+from types import SimpleNamespace
 
 import pytest
 
 import fairfl_flower
 from fairfl_flower import RunFailed
 from fairfl_flower.deploy import submit
+from fairfl_flower.deploy.oversight import waiting_grid
 from fairfl_flower.evaluation import plan
+from fairfl_flower.runtime import scoring
 from tests.core.test_evaluate import cells, cells_by_predict
 from tests.deploy.in_process import InProcess
 from tests.tables.made import clinic, saved
@@ -68,3 +72,20 @@ def test_it_resumes_once_an_absent_site_is_back(federation, tmp_path):
         fairfl_flower.evaluate(federation.trained["folder"], sites=["east"], out=tmp_path / "out")
     federation.away = set()
     assert fairfl_flower.resume(tmp_path / "out")["sites"]["east"]["accuracy"] > 0.5
+
+
+def test_approval_shows_a_test_and_the_site_then_refuses_to_train(federation, command, monkeypatch, tmp_path):
+    shown = []
+
+    def approve(_):
+        shown.append(command("approve", federation.bundle("east")).out)
+        command("approve", federation.bundle("east"), federation.run.experiment_id)
+
+    federation.edit("east", approval="manual")
+    monkeypatch.setattr(waiting_grid, "time", SimpleNamespace(monotonic=time.monotonic, sleep=approve))
+    # As a server would that went on to send a model to train.
+    monkeypatch.setattr(scoring, "MessageType", SimpleNamespace(EVALUATE="train"))
+    with pytest.raises(RunFailed, match="it was asked only to test a finished model"):
+        fairfl_flower.evaluate(federation.trained["folder"], sites=["east"], out=tmp_path / "out")
+    assert "One test, on all the records" in shown[0]
+    assert "Each round" not in shown[0]

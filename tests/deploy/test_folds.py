@@ -1,9 +1,13 @@
 """Cross-validation on provisioned sites."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 import fairfl_flower
 from fairfl_flower import RunFailed
+from fairfl_flower.deploy.oversight import waiting_grid
 from fairfl_flower.runtime import cross_validation
 from tests.deploy.in_process import InProcess
 from tests.support import assert_same_weights
@@ -75,3 +79,15 @@ def test_a_site_with_its_own_test_rows_declines(federation):
     federation.edit("north", dataset=OWN | {"split": "part"})
     with pytest.raises(RunFailed, match="would train on the rows"):
         federation.submit(STUDY, sites=["north"])
+
+
+def test_one_approval_covers_every_fold(federation, command, monkeypatch):
+    approvals = []
+
+    def approve(_):
+        approvals.append(command("approve", federation.bundle("north"), federation.run.experiment_id).status)
+
+    federation.edit("north", approval="manual")
+    monkeypatch.setattr(waiting_grid, "time", SimpleNamespace(monotonic=time.monotonic, sleep=approve))
+    assert records_tested(federation.submit(STUDY)) == SIZES
+    assert approvals == [0]

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fairfl_flower.clients.local import Local
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.names import fold
@@ -48,17 +49,17 @@ def _rows(application: Application, bundle: Bundle) -> Iterator[Row]:
     experiment = on_own_terms(application.experiment, site)
     bundle.offer_modules()
     model, training, folds = experiment.model, experiment.training, experiment.dataset.folds
-    yield "Method", " with ".join([experiment.strategy.name, *experiment.strategy.parts])
+    method = " with ".join([experiment.strategy.name, *experiment.strategy.parts])
+    yield "Method", "None: a finished model is tested here." if experiment.only_evaluates else method
     yield (
         "Model",
         model.name + (", from weights trained elsewhere" if model.pretrained or model.weights else ""),
     )
     yield from _data(snapshot_of(site.dataset, bundle.state, afresh=False).source, site, experiment.dataset)
     again = f" All of that {folds + 1} times, for {folds} folds and a last fit." if folds else ""
-    yield (
-        "Rounds",
-        f"{training.rounds:,}. Passes over the training records in each: {training.local_epochs:,}.{again}",
-    )
+    rounds = f"{training.rounds:,}. Passes over the training records in each: {training.local_epochs:,}."
+    tested = "all the records" if experiment.dataset.only_tests else "the test split"
+    yield "Rounds", f"None. One test, on {tested}." if experiment.only_evaluates else rounds + again
     yield "Privacy", _privacy(experiment, site, Ledger(bundle.state / LEDGER_FILE))
     for place, text in enumerate(_what_leaves(experiment)):
         yield "" if place else "Leaves", text
@@ -104,11 +105,23 @@ def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:
 
 def _what_leaves(experiment: Experiment) -> Iterator[str]:
     halves = composition_of(experiment.strategy).halves
-    hooks = [each.local for each in halves.members]
     yield (
         "Once: the names of the classes, groups and columns, a column's common categories, the number of "
         "records, and the inputs' means and spreads."
     )
+    scores = "" if experiment.privacy.epsilon else ", with histograms of the model's scores"
+    if experiment.only_evaluates:
+        yield f"Once: by group, the number of records tested, those predicted right, and their loss{scores}."
+    else:
+        yield from _of_training(experiment, [each.local for each in halves.members])
+        yield f"At the end: the same counts for the test records{scores}."
+    if any(":" in name for name in (experiment.model.name, *(each.name for each in halves.members))):
+        yield "Whatever else the imported code sends. The site file allows it; read it before you approve."
+    else:
+        yield "No row, image, signal or patient id."
+
+
+def _of_training(experiment: Experiment, hooks: list[type[Local]]) -> Iterator[str]:
     if topics := [topic.replace("_", " ") for each in hooks for topic in each.queries]:
         yield f"When the method asks: {', '.join(topics)}."
     splits = "training and validation" if any(each.measures_training for each in hooks) else "validation"
@@ -118,12 +131,6 @@ def _what_leaves(experiment: Experiment) -> Iterator[str]:
     else:
         figures = ", with the method's own figures" if any(each.overrides("finish") for each in hooks) else ""
         yield f"Each round: the model as trained here{figures}."
-    scores = "" if experiment.privacy.epsilon else ", with histograms of the model's scores"
-    yield f"At the end: the same counts for the test records{scores}."
-    if any(":" in name for name in (experiment.model.name, *(each.name for each in halves.members))):
-        yield "Whatever else the imported code sends. The site file allows it; read it before you approve."
-    else:
-        yield "No row, image, signal or patient id."
 
 
 def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
