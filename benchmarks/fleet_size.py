@@ -11,12 +11,15 @@ import argparse
 import json
 import subprocess
 import tempfile
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
 
+import numpy as np
 import psutil
 
 from fairfl_flower.deploy.compose import write_compose_file
@@ -42,33 +45,38 @@ def make_federation(folder, sites):
     (folder / "experiments" / "study.yaml").write_text(json.dumps({"dataset": DATASET}))
 
 
-def megabytes(program):
-    """Resident in each of its programs. Not their shares: a real server has no sites to share pages with."""
-    sizes = {}
+def usage(program):
+    """Megabytes resident in each of its programs, and their CPU seconds. Shared pages count for each."""
+    sizes, seconds = Counter(), 0
     for process in program.family():
         with suppress(psutil.Error):
-            if not (name := process.name()).startswith(("buildah", "exe")):
-                sizes[name] = sizes.get(name, 0) + process.memory_info().rss / 1e6
-    return sizes
+            if "buildah" not in (name := process.name()) and name != "exe":
+                sizes[name] += process.memory_info().rss / 1e6
+                seconds += sum(process.cpu_times()[:2])
+    return sizes, seconds
 
 
 def measure(containers, folder, sites, rounds):
-    out, server, peak = f"runs/{len(sites)}-sites", containers.lives["server"][-1], {}
+    out, server, peak = f"runs/{len(sites)}-sites", containers.lives["server"][-1], Counter()
+    cpu_by_time = {}
     command = ["fairfl", "submit", "experiments/study.yaml", "--out", out, "--sites", ",".join(sites)]
     with ThreadPoolExecutor() as pool:
         run = pool.submit(
             containers.run_in, "server", *command, "--set", *SETTINGS, f"training.rounds={rounds}"
         )
         while not wait([run], timeout=1).done:
-            peak = max(peak, megabytes(server), key=lambda sizes: sum(sizes.values()))
+            sizes, cpu_by_time[time.time()] = usage(server)
+            peak = max(peak, sizes, key=Counter.total)
         run.result()
     journals = folder / out / "checkpoints" / "rounds"
     ends = [(journals / f"{round}.safetensors").stat().st_mtime for round in range(1, rounds + 1)]
     seconds = [later - earlier for earlier, later in pairwise(ends)]
+    first, last = np.interp([ends[0], ends[-1]], list(cpu_by_time), list(cpu_by_time.values()))
     parts = ", ".join(f"{name} {size:.0f}" for name, size in peak.items())
     print(
         f"{len(sites)} sites: {mean(seconds):.1f} s a round ({min(seconds):.1f} to {max(seconds):.1f}). "
-        f"The server's peak is {sum(peak.values()):.0f} MB ({parts}).",
+        f"The server takes {(last - first) / len(seconds):.1f} CPU seconds a round, "
+        f"and at its peak {peak.total():.0f} MB ({parts}).",
         flush=True,
     )
 

@@ -11,7 +11,7 @@ from fairfl_flower.cli import output
 from fairfl_flower.cli.options import Assignments, Files, Out, settings_from, site_names
 from fairfl_flower.deploy.logs import log_to_stderr
 
-FEDERATION = Path("federation")
+FEDERATION, COMPOSE_FILE = Path("federation"), Path("compose.yaml")
 Federation = Annotated[Path, typer.Argument(metavar="[DIR]", help="The federation's folder.")]
 
 
@@ -84,7 +84,7 @@ def client(
 
 def compose(
     folder: Federation = FEDERATION,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("compose.yaml"),
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = COMPOSE_FILE,
     sites: Annotated[
         list[str] | None, _site_list("The sites to run here. [default: all whose bundles are in DIR]")
     ] = None,
@@ -96,7 +96,8 @@ def compose(
     from fairfl_flower.deploy.compose import write_compose_file
 
     chosen = write_compose_file(folder, out, image, site_names(sites))
-    docker = shlex.join(["docker", "compose", "--file", str(out)])
+    # Compose looks for an override file only if it is given no file.
+    docker = "docker compose" if out == COMPOSE_FILE else f"docker compose --file {shlex.quote(str(out))}"
     output.stdout.print(
         f"Wrote {out}, with the server and these sites: {', '.join(chosen) or 'none'}.\n"
         f"Start them: {docker} up --detach\n"
