@@ -57,6 +57,10 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def read_file(path: Path) -> Layer:
+    return Layer(str(path), anchor_paths(read_as_typed(path), path.parent))
+
+
+def read_as_typed(path: Path) -> Tree:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -68,8 +72,7 @@ def read_file(path: Path) -> Layer:
     if values is not None and not isinstance(values, dict):
         raise UserError(f"{path} should hold settings such as 'training: {{rounds: 12}}'.")
     # A section whose keys are all commented out changes nothing.
-    sections = {key: value for key, value in (values or {}).items() if value is not None}
-    return Layer(str(path), anchor_paths(sections, path.parent))
+    return {key: value for key, value in (values or {}).items() if value is not None}
 
 
 def parse_assignments(assignments: Sequence[str]) -> Tree:

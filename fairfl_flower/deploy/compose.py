@@ -3,12 +3,13 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import yaml
 
+from fairfl_flower.config.layers import read_as_typed
 from fairfl_flower.deploy.addresses import DEFAULT_PORT, HostPort
 from fairfl_flower.deploy.bundle import Bundle
 from fairfl_flower.deploy.provision import certify_too
@@ -16,6 +17,7 @@ from fairfl_flower.deploy.server_folder import ServerFolder
 from fairfl_flower.deploy.site_template import SITE_FILE
 from fairfl_flower.errors import UserError, suggestion
 from fairfl_flower.storage import write_atomically
+from fairfl_flower.trees import Tree
 
 # The server, as the other containers reach it.
 SERVER = HostPort("server", DEFAULT_PORT)
@@ -102,7 +104,7 @@ def _site(bundle: Bundle) -> dict[str, Any]:
     data = [_mount(source, target) for target, source in dict(_data_of(bundle)).items()]
     return {
         "command": ["fairfl", "client", SITE, "--server", str(SERVER)],
-        "environment": {"XDG_CACHE_HOME": f"{state}/cache", "no_proxy": SERVER.host},
+        "environment": {"no_proxy": SERVER.host},
         "depends_on": {SERVER.host: {"condition": "service_healthy"}},
         "healthcheck": _health("CMD", "test", "-e", f"{state}/connected"),
         "volumes": [_mount(bundle.folder, SITE), _mount(bundle.state, state, writable=True), *data],
@@ -113,7 +115,7 @@ def _data_of(bundle: Bundle) -> Iterator[tuple[str, Path]]:
     """Each place where the site file leads in the container, and where it leads on this machine."""
     file, mounted = bundle.folder / SITE_FILE, {SITE: bundle.folder.resolve()}
     # As typed: a link or `..` in a path leads elsewhere in the container.
-    for typed in _paths_in(yaml.load(file.read_bytes(), yaml.BaseLoader)):
+    for typed in _paths_in(read_as_typed(file)):
         source, target = (bundle.folder / Path(typed).expanduser()).resolve(), _in_container(typed)
         if any(source == there / posixpath.relpath(target, at) for at, there in mounted.items()):
             continue
@@ -128,19 +130,13 @@ def _data_of(bundle: Bundle) -> Iterator[tuple[str, Path]]:
         yield target, source
 
 
-def _paths_in(section: Any) -> Iterator[str]:
-    if not isinstance(section, Mapping):
-        return
-    if "name" in section and _is_given(path := section.get("path")):
-        yield path
-        yield from (posixpath.join(path, section[key]) for key in BESIDE_PATH if _is_given(section.get(key)))
-    else:
-        for inner in section.values():
-            yield from _paths_in(inner)
-
-
-def _is_given(value: Any) -> Any:
-    return isinstance(value, str) and value.lower() not in ("", "~", "null")
+def _paths_in(site_file: Tree) -> Iterator[str]:
+    for dataset in (site_file.get("dataset", {}), *site_file.get("datasets", {}).values()):
+        if (path := dataset.get("path")) is not None:
+            yield str(path)
+            yield from (
+                posixpath.join(str(path), str(dataset[key])) for key in BESIDE_PATH if dataset.get(key)
+            )
 
 
 def _in_container(typed: str) -> str:

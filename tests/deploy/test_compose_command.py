@@ -97,6 +97,17 @@ def test_each_site_gets_its_own_data_read_only_where_its_file_looks_for_it(
         assert owners == {int(USER.partition(":")[0])}
 
 
+def test_every_named_data_set_is_mounted(federation, composed, tmp_path):
+    federation(north=None)
+    old, new = touched(tmp_path / "old.csv"), touched(tmp_path / "new.csv")
+    (bundle(tmp_path, "north") / "site.yaml").write_text(
+        "format_version: 1\nname: north\nserver: localhost\ndatasets:\n"
+        f"  old: &common {{name: csv, label: died, path: {old}}}\n"
+        f"  new: {{<<: *common, path: {new}}}\n"
+    )
+    assert data_of(composed()["north"]) == {str(each): (str(each), True) for each in (old, new)}
+
+
 @pytest.mark.parametrize("address", ["localhost", "10.1.2.3:8443", "fl.example.org"])
 def test_the_certificate_covers_the_containers_name_for_the_server(federation, composed, tmp_path, address):
     federation(address, north=None)
