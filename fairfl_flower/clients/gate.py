@@ -52,7 +52,7 @@ class Gate(Records):
 
             def compute() -> Tree:
                 splits = self._examples(run.splits_of(self.read(), self.experiment), schema, with_test)
-                guarded = {split: Guarded(split, schema) for split in splits}
+                guarded = {split: Guarded(split, each.schema) for split, each in splits.items()}
                 guarded["train"] = Guarded("train", schema, description.examples)
                 with curator.charging():
                     return work(guarded, PrivateRelease(self.min_count, curator=curator, splits=splits))

@@ -23,7 +23,8 @@ def fit_offsets(logits: torch.Tensor, validation: Examples) -> np.ndarray:
 
     def rates() -> np.ndarray:
         right = soft_correct(values + offsets, validation.labels)
-        return np.bincount(validation.groups, right, len(sizes))[held] / sizes[held]
+        groups = validation.groups.reshape(len(right), -1)
+        return np.bincount(groups.ravel(), right.repeat(groups.shape[1]), len(sizes))[held] / sizes[held]
 
     before, kept, highest = rates(), offsets.copy(), -np.inf
     for _ in range(STEPS):

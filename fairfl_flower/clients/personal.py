@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from fairfl_flower.clients.halves import Halves
 from fairfl_flower.clients.local import Local
 from fairfl_flower.models import get_weights, set_weights
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.storage import Damaged, require_version, write_atomically
 from fairfl_flower.trees import Tree, Weights
 
@@ -26,6 +27,7 @@ class Mark(BaseModel):
     format_version: int
     site: str
     logit_offsets: list[float] | None
+    decision: Rule | None = None
 
 
 class Kept(NamedTuple):
@@ -61,7 +63,9 @@ def judged_model(local: Local) -> Iterator[None]:
     set_weights(local.model, received)
 
 
-def save_personal_model(local: Local, state_folder: Path, offsets: list[float] | None) -> None:
+def save_personal_model(
+    local: Local, state_folder: Path, offsets: list[float] | None, rule: Rule | None
+) -> None:
     folder, weights = state_folder / PERSONAL_MODEL, get_weights(local.model)
     settings = local.experiment.model_dump(mode="json")
     files: dict[str, bytes | str] = {
@@ -72,7 +76,7 @@ def save_personal_model(local: Local, state_folder: Path, offsets: list[float] |
         "schema.json": local.train.schema.model_dump_json(indent=1),
         # Last, because it says that the rest is whole.
         PERSONAL_MARK: Mark(
-            format_version=PERSONAL_VERSION, site=local.site, logit_offsets=offsets
+            format_version=PERSONAL_VERSION, site=local.site, logit_offsets=offsets, decision=rule
         ).model_dump_json(),
     }
     for name, content in files.items():

@@ -57,6 +57,8 @@ class Records:
         return joined([self._examples(data, schema, with_test=False)["train"] for data in self.everyones()])
 
     def _examples(self, data: SiteData, schema: Schema, with_test: bool) -> dict[Any, Examples]:
-        splits = {split: Examples.of(data, split, schema) for split in SPLITS[: 2 + with_test]}
+        splits = {split: Examples.of(data, split, schema) for split in SPLITS[:2]}
+        if with_test:
+            splits["test"] = Examples.of(data, "test", schema.crossed())
         adversary = self.experiment.clients.adversaries.get(data.name)
         return splits | {"train": adversaries.poison(splits["train"], adversary)}

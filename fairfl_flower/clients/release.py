@@ -8,17 +8,21 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 import torch
 
+from fairfl_flower.clients.closing import tested
 from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.stand_ins import only, stand_ins
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.privacy.accounting import Split
 from fairfl_flower.privacy.apart import without_failures
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.privacy.plan import GROUP_SIZES, counts_of
+from fairfl_flower.privacy.plan import DECISION_SCORES, GROUP_SIZES, counts_of
+from fairfl_flower.privacy.scores import as_score_counts, binned, summed_losses
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.tasks import task_of
 
 Logits = Callable[[Examples], torch.Tensor]
@@ -39,21 +43,24 @@ class Release:
 
     def counts(self, examples: Examples, logits: Logits, what: str | None = None) -> GroupCounts:
         counts = count_results(logits(examples), examples)
-        return counts.withholding(self._small(counts.n))
+        return counts.withholding(self._small(examples))
 
     def closing_counts(self, examples: Examples, logits: Logits) -> GroupCounts:
         return self.counts(examples, logits)
 
-    def test_results(self, examples: Examples, logits: Logits) -> tuple[GroupCounts, ScoreCounts | None]:
-        found = logits(examples)
-        task = task_of(examples.schema)
-        shown = ~task.in_any(self._small(examples.group_sizes), examples.groups)
-        scores = task.score_counts(found.numpy()[shown], examples.groups[shown])
-        return self.counts(examples, lambda _: found), scores
+    def test_results(self, examples: Examples, logits: Logits, rule: Rule | None = None) -> SiteResults:
+        return tested(examples, logits(examples), rule, self.min_count)
+
+    def decision_scores(self, examples: Examples, logits: Logits, rule: Rule) -> ScoreCounts | None:
+        """Of the rule's class against the rest. With a group withheld, they would mislead the fit."""
+        if self._small(examples).any():
+            return None
+        odds = rule.log_odds(logits(examples).double()).numpy()
+        return ScoreCounts.tally(np.c_[np.zeros(len(odds)), odds], 1 * (examples.labels == rule.positive), 1)
 
     def group_sizes(self, examples: Examples) -> np.ndarray:
         """0 for a group that is withheld."""
-        return examples.group_sizes * ~self._small(examples.group_sizes)
+        return examples.group_sizes * ~self._small(examples)
 
     def mean(self, what: str, examples: Examples, statistic: Statistic) -> np.ndarray:
         return _rows(examples, statistic).mean(axis=0)
@@ -61,8 +68,8 @@ class Release:
     def settle(self) -> None:
         """Enters what has been released in the ledger, before any of it is stored."""
 
-    def _small(self, sizes: np.ndarray) -> np.ndarray:
-        return (sizes > 0) & (sizes < self.min_count)
+    def _small(self, examples: Examples) -> np.ndarray:
+        return task_of(examples.schema).small_groups(examples.group_sizes, self.min_count)
 
 
 class Guarded:
@@ -109,24 +116,62 @@ class PrivateRelease(Release):
 
         sums = _total(examples, tally)
         (hits, misses, loss), std = self.curator.noised(what, sums, sensitivity, coarser=coarser)
+        return self._rounded(hits, misses, cap * loss, std, cap)
+
+    def _rounded(
+        self, hits: np.ndarray, misses: np.ndarray, loss: np.ndarray, std: float, cap: float
+    ) -> GroupCounts:
         faint = hits + misses < max(least_shown(std / math.sqrt(2)), self.min_count, 1)
         correct, wrong = np.rint([hits, misses]).clip(0).astype(np.int64)
         n = correct + wrong
         # Rounding adds a variance of 1/12.
-        return GroupCounts(n, correct, cap * loss.clip(0, n), math.sqrt(std**2 + 1 / 12)).withholding(faint)
+        return GroupCounts(n, correct, loss.clip(0, cap * n), math.sqrt(std**2 + 1 / 12)).withholding(faint)
 
     def closing_counts(self, examples: Any, logits: Logits) -> GroupCounts:
         """As fine as the budget still allows. If it allows nothing, every group is withheld."""
         what = counts_of(examples.split)
-        for coarser in COARSER:
-            if self.curator.allows(what, coarser=coarser):
-                return self._noised_counts(what, self._unguarded(examples, what), logits, coarser)
+        if coarser := self._finest(what):
+            return self._noised_counts(what, self._unguarded(examples, what), logits, coarser)
         nothing = np.zeros(len(examples.schema.groups), np.int64)
         return GroupCounts(nothing, nothing, nothing.astype(float), withheld=nothing == 0)
 
-    def test_results(self, examples: Any, logits: Logits) -> tuple[GroupCounts, ScoreCounts | None]:
-        """No scores: spread over so many bins, they would drown in the noise."""
-        return self.closing_counts(examples, logits), None
+    def test_results(self, examples: Any, logits: Logits, rule: Rule | None = None) -> SiteResults:
+        """With two classes, a record's part in the losses goes to one bin of a histogram instead."""
+        task, what = task_of(examples.schema), counts_of(examples.split)
+        decide = rule.deciding if rule else lambda found: found
+        if not (len(task.classes) == 2 and task.has_scores and (coarser := self._finest(what))):
+            return SiteResults(self.closing_counts(examples, lambda part: decide(logits(part).double())))
+
+        def tally(part: Examples) -> np.ndarray:
+            found = logits(part).double()
+            true = task.tally(decide(found), part.labels, part.groups)
+            odds = (rule.calibrated(found) if rule else found).diff(dim=1)[:, 0].numpy()
+            return np.c_[true.correct, true.n - true.correct, binned(odds, part.groups, task.group_count)]
+
+        sums = _total(self._unguarded(examples, what), tally)
+        noised, std = self.curator.noised(what, sums, math.sqrt(2), coarser=coarser)
+        bins, cap = noised[:, 2:], task.loss_cap
+        counts = self._rounded(noised[:, 0], noised[:, 1], summed_losses(bins, cap), std, cap)
+        return SiteResults(
+            counts, None if self.min_count and not counts.whole else as_score_counts(bins, std)
+        )
+
+    def decision_scores(self, examples: Any, logits: Logits, rule: Rule) -> ScoreCounts | None:
+        def tally(part: Examples) -> np.ndarray:
+            return binned(rule.log_odds(logits(part).double()).numpy(), 1 * (part.labels == rule.positive), 2)
+
+        what = DECISION_SCORES.what
+        if not (coarser := self._finest(what)):
+            return None
+        bins, std = self.curator.noised(
+            what, _total(self._unguarded(examples, what), tally), 1, coarser=coarser
+        )
+        return (
+            None if self.min_count and bins.sum(axis=1).min() < self.min_count else as_score_counts(bins, std)
+        )
+
+    def _finest(self, what: str) -> float | None:
+        return next((each for each in COARSER if self.curator.allows(what, coarser=each)), None)
 
     def group_sizes(self, examples: Any) -> np.ndarray:
         what = GROUP_SIZES.what

@@ -12,6 +12,7 @@ from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
 
 from fairfl_flower.clients import adversaries
+from fairfl_flower.clients.closing import VALIDATION_SCORES, positive_of
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
 from fairfl_flower.clients.halves import Halves
@@ -25,7 +26,9 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.models import build_model, get_weights, set_weights
+from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.protocol.messages import QueryRequest, Request, TestRequest, TrainRequest
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, flatten, unflatten
 
@@ -68,19 +71,20 @@ class SiteClient(NumPyClient):
                 found = local.logits(examples)
                 return found if offsets is None else found + found.new_tensor(offsets)
 
-            counts, scores = local.release.test_results(test, logits)
+            tested = local.release.test_results(test, logits, request.rule).to_tree()
             return {
                 "offsets": fitted,
                 "validation": local.release.closing_counts(local.validation, local.logits).to_tree(),
-                "test": counts.to_tree(),
-                "scores": scores and scores.to_tree(),
+                "rule": request.rule and request.rule.model_dump(),
+                "test": tested.pop("counts"),
+                **tested,
             }
 
         def close(local: Local, test: Examples) -> Tree:
             with judged_model(local):
                 reply = results(local, test)
                 if self.halves.is_personal:
-                    save_personal_model(local, self.state.folder, reply["offsets"])
+                    save_personal_model(local, self.state.folder, reply["offsets"], request.rule)
             return reply
 
         reply, _ = self._answer(request, "test", close)
@@ -88,16 +92,28 @@ class SiteClient(NumPyClient):
         return sum(reply["test"]["loss"]) / n if n else float("nan"), n, {"outline": flatten(reply)[0]}
 
     def query(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, Fields]:
-        """One of the further exchanges that the method declares."""
+        """One of the further exchanges that the method declares, or that of `decision`."""
         request = QueryRequest.from_tree(_tree(parameters, config))
-        topic, asked = request.topic, self.halves.asked(request.topic)
         digest = hashlib.sha256(str(config["outline"]).encode())
         for array in parameters:
             digest.update(array.tobytes())
-        name = f"{topic}-{digest.hexdigest()[:16]}"
-        reply, _ = self._answer(request, name, lambda local, _: getattr(local.together[asked], topic)())
+        topic, name = request.topic, f"{request.topic}-{digest.hexdigest()[:16]}"
+        if topic == VALIDATION_SCORES:
+            plain = Request(round=request.round, model=request.model)
+            reply, _ = self._answer(plain, name, lambda local, _: self._decision_scores(local))
+        else:
+            asked = self.halves.asked(topic)
+            reply, _ = self._answer(request, name, lambda local, _: getattr(local.together[asked], topic)())
         outline, arrays = flatten(reply)
         return arrays, {"outline": outline}
+
+    def _decision_scores(self, local: Local) -> Tree:
+        if not ((settings := self.experiment.decision) and settings.is_fitted):
+            raise Refusal("It was asked for its validation scores, but the experiment fits no decision.")
+        rule = Rule(positive=positive_of(settings, local.train.schema))
+        with judged_model(local):
+            scores = local.release.decision_scores(local.validation, local.logits, rule)
+        return {"scores": scores and scores.to_tree()}
 
     def _fit(self, local: Local, request: TrainRequest) -> Tree:
         with judged_model(local):

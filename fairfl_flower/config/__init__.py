@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, TypeAdapter,
 
 from fairfl_flower.config.clients import ClientsSettings
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.decision import DecisionSettings
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.config.reading import if_given
@@ -73,6 +74,7 @@ class Experiment(Section):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     strategy: StrategySettings = StrategySettings()
+    decision: DecisionSettings | None = if_given(None)
     privacy: PrivacySettings = PrivacySettings()
     runtime: RuntimeSettings = RuntimeSettings()
     # How `fairfl evaluate` tells a site that it will not be asked to train. The site holds it to that.
@@ -96,6 +98,29 @@ class Experiment(Section):
                     f"{self.dataset.folds + 1} runs, and every one would spend that much again. Remove "
                     "dataset.folds to test on one split, for which the stated epsilon is the total"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _privacy_covers_the_extras(self) -> Self:
+        if self.privacy.epsilon is not None and (self.dataset.audit or self.dataset.comparator):
+            raise ValueError(
+                "dataset.audit and dataset.comparator cannot go with privacy.epsilon, which does not cover "
+                "their counts. List an attribute in dataset.groups instead, which gives it a table too"
+            )
+        if self.privacy.likelihood_epsilon is not None and self.training.steer_by == "attribute":
+            raise ValueError(
+                "training.steer_by: attribute cannot go with privacy.likelihood_epsilon, whose noise is for "
+                "one group a record. Use privacy.epsilon"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _decision_can_be_fitted(self) -> Self:
+        if self.decision and self.decision.is_fitted:
+            if self.training.site_offsets:
+                raise ValueError("decision and training.site_offsets both move the threshold. Remove one")
+            if not (self.dataset.validation_share or self.dataset.split):
+                raise ValueError("decision is fitted on validation examples. Raise dataset.validation_share")
         return self
 
     @model_validator(mode="after")

@@ -46,6 +46,10 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     label: str | None = None
     # A column, or {column: the values at which a new bin starts}.
     groups: list[str | dict[str, list[float]]] = Field(default_factory=list)
+    # Like `groups`, but only reported.
+    audit: list[str | dict[str, list[float]]] = if_given([])
+    # An existing score, which is reported beside the model and is no feature.
+    comparator: str | None = if_given(None)
     patient: str | None = None
     site: str | None = None
     # Holds train, validation or test.
@@ -75,14 +79,16 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     @property
     def group_columns(self) -> list[tuple[str, list[float]]]:
         """Each column of `groups`, with its bins' edges if it has any."""
-        entries: list[dict[str, list[float]]]
-        entries = [{entry: []} if isinstance(entry, str) else entry for entry in self.groups]
-        return [column for entry in entries for column in entry.items()]
+        return _with_edges(self.groups)
+
+    @property
+    def audit_columns(self) -> list[tuple[str, list[float]]]:
+        return _with_edges(self.audit)
 
     @property
     def named_columns(self) -> list[str]:
-        roles = (self.label, self.patient, self.site, self.split, self.file)
-        groups = (name for name, _ in self.group_columns)
+        roles = (self.label, self.patient, self.site, self.split, self.file, self.comparator)
+        groups = (name for name, _ in self.group_columns + self.audit_columns)
         return [*filter(None, roles), *groups, *self.drop, *self.categorical, *self.features]
 
     @property
@@ -102,7 +108,7 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     def _one_is_a_list(cls, given: Any) -> Any:
         return [given] if isinstance(given, str) else given
 
-    @field_validator("groups", mode="before")
+    @field_validator("groups", "audit", mode="before")
     @classmethod
     def _columns_or_bins(cls, given: Any) -> Any:
         entries = given if isinstance(given, list | tuple) else [given]
@@ -136,7 +142,14 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     def _label_is_no_feature(self) -> Self:
         if self.label and self.label.casefold() in map(str.casefold, self.features):
             raise ValueError(f"remove '{self.label}' from features: it is the label")
+        if self.comparator and self.comparator.casefold() in map(str.casefold, self.features):
+            raise ValueError(f"remove '{self.comparator}' from features: it is the comparator")
         return self
+
+
+def _with_edges(given: list[str | dict[str, list[float]]]) -> list[tuple[str, list[float]]]:
+    entries: list[dict[str, list[float]]] = [{each: []} if isinstance(each, str) else each for each in given]
+    return [column for entry in entries for column in entry.items()]
 
 
 def _are_edges(edges: Any) -> bool:

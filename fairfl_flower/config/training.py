@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Section, Share
 
 # Over a site's training data, in a whole run.
@@ -29,6 +30,8 @@ class TrainingSettings(Section):
     output: Literal["last", "mean"] = "last"
     # Each site finishes by fitting its own offset for each class's logit, on its validation split.
     site_offsets: bool = False
+    # The groups that a method sees: the crossing of `dataset.groups`, or each attribute's own.
+    steer_by: Literal["crossing", "attribute"] = if_given("crossing")
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:

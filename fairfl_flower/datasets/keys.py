@@ -10,7 +10,7 @@ TABLE_KEYS = (*Reading.model_fields, "unlabelled")
 # The keys that apply to whatever is read.
 COMMON_KEYS = (
     "name", "path", "sites", "validation_share", "test_share", "folds", "fold", "rare_classes",
-    "groups", "patient", "site", "split", "offered_as",
+    "groups", "audit", "comparator", "patient", "site", "split", "offered_as",
 )  # fmt: skip
 # The further keys that a reader takes. Setting any other is an error.
 KEYS = {

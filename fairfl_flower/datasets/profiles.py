@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.splitting.splits import SiteData
-from fairfl_flower.datasets.summaries import Frozen, Moments
+from fairfl_flower.datasets.summaries import Attribute, Frozen, Moments
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,11 +32,14 @@ class Profile(Frozen):
     # The text columns with a category that too few training rows hold for the site to tell it.
     with_rare: tuple[str, ...] = ()
     piles: dict[str, Piles] = Field(default_factory=dict)
+    # The columns of `dataset.audit`.
+    audited: tuple[Attribute, ...] = ()
 
     @classmethod
     def of(cls, data: SiteData, fewest: int) -> Self:
+        audited = tuple(attribute for attribute, _ in data.layout.audited)
         if data.source.kind != "table":
-            return cls()
+            return cls(audited=audited)
         from fairfl_flower.datasets.tables.columns import is_numeric
 
         piles = {
@@ -44,7 +47,7 @@ class Profile(Frozen):
             for name, column in data.source.inputs.iloc[data.rows["train"]].items()
             if is_numeric(column) and (found := piles_in(_filled(column), fewest))
         }
-        return cls(with_rare=tuple(rare_categories(data, fewest, ())), piles=piles)
+        return cls(with_rare=tuple(rare_categories(data, fewest, ())), piles=piles, audited=audited)
 
 
 def _filled(column: "pd.Series") -> np.ndarray:

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
+from fairfl_flower.config.reading import if_given
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import column_key, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
@@ -70,6 +71,8 @@ class Schema(Frozen):
     # The combinations of the attributes' levels, the last varying fastest; without any, one with no name.
     strata: tuple[str, ...] = ("",)
     attributes: tuple[Attribute, ...] = ()
+    # Whether the strata are instead each attribute's levels in turn. Only a method ever sees them so.
+    apart: bool = if_given(False)
     # Of one model input.
     shape: tuple[int, ...]
     # For each channel, or each of a table's inputs. A model sees (input - mean) / std.
@@ -79,6 +82,24 @@ class Schema(Frozen):
     features: tuple[Feature, ...] = ()
     # The reader's choices, which new inputs must be read with.
     preprocessing: dict[str, Any] = Field(default_factory=dict)
+
+    def by_attribute(self) -> Self:
+        if len(self.attributes) < 2:
+            return self
+        titles = Counter(title for each in self.attributes for title in each.titles)
+        strata = tuple(
+            title if titles[title] == 1 else f"{each.name}={title}"
+            for each in self.attributes
+            for title in each.titles
+        )
+        groups = tuple(map("/".join, product(self.classes, strata)))
+        return self.model_copy(update={"apart": True, "strata": strata, "groups": groups})
+
+    def crossed(self) -> Self:
+        """As test results are counted and reported."""
+        if not self.apart:
+            return self
+        return self.model_copy(update={"apart": False, **_crossing(self.classes, self.attributes)})
 
 
 def describe(data: SiteData, min_count: int = 0) -> Description:
@@ -160,7 +181,12 @@ def agree_on_groups(classes: tuple[str, ...], descriptions: Mapping[str, Descrip
                 for one, other in look_alikes(names)
             ]
         with problems.noting():
-            require_few_groups(len(classes), [len(attribute.titles) for attribute in attributes])
+            grouping = _crossing(classes, attributes)
+    return grouping
+
+
+def _crossing(classes: tuple[str, ...], attributes: tuple[Attribute, ...]) -> dict[str, Any]:
+    require_few_groups(len(classes), [len(attribute.titles) for attribute in attributes])
     strata = tuple(map("/".join, product(*(attribute.titles for attribute in attributes))))
     groups = tuple(f"{name}/{stratum}" if attributes else name for name in classes for stratum in strata)
     if twice := [group for group, count in Counter(groups).items() if count > 1]:

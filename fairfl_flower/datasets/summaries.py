@@ -54,12 +54,6 @@ class Attribute(Frozen):
     missing: bool
 
     @property
-    def all_levels(self) -> tuple[str, ...]:
-        """As a table of this attribute alone names them."""
-        unknown = f"{self.name} missing" if "missing" in map(fold, self.levels) else "missing"
-        return (*self.levels, *[unknown] * self.missing)
-
-    @property
     def titles(self) -> tuple[str, ...]:
         """The levels as groups are named: 'F' speaks for itself, but '1' and 'yes' do not."""
         unclear = re.compile(f"{NUMBER}|yes|no|y|n|true|false")

@@ -20,7 +20,7 @@ OWN_COLUMNS = ("patient", "split", "site")
 # A site with a privacy budget takes these from its own file alone, where they may keep their defaults.
 SPLITTING = (*OWN_COLUMNS, "categorical", "test_share", "validation_share", "rare_classes")
 # They only choose among what the site offers.
-NARROWING = ("offered_as", "groups", "drop", "sites")
+NARROWING = ("offered_as", "groups", "audit", "comparator", "drop", "sites")
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +65,10 @@ def record_request(asked: Experiment, experiment_state: Path) -> None:
 
 
 def _displaced(asked: DatasetSettings, site: SiteFile) -> list[str]:
-    """Columns that the experiment meant no model to see, and which the site's own names would let in."""
+    """Columns that the experiment or the site meant no model to see, and that the other's keys let in."""
     keys = [key for key in OWN_COLUMNS if getattr(site.dataset, key) or site.reads_on_own_terms]
-    return [getattr(asked, key) for key in keys if getattr(asked, key) and site.dataset.name == "csv"]
+    names = [*(getattr(asked, key) for key in keys), site.dataset.comparator]
+    return [name for name in names if name and site.dataset.name == "csv"]
 
 
 def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
@@ -94,11 +95,18 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
 def _data_objections(asked: DatasetSettings, site: SiteFile) -> Iterator[str]:
     own = site.dataset
     offered = {fold(column): edges for column, edges in own.group_columns}
-    for column, edges in asked.group_columns:
-        if (finest := offered.get(fold(column))) is None:
-            yield f"'{column}' is not among the dataset.groups that its site file offers"
-        elif finest and not (edges and set(edges) <= set(finest)):
-            yield f"its site file offers '{column}' only in bins whose edges are among {finest}"
+    for_audit = offered | {fold(column): edges for column, edges in own.audit_columns}
+    for key, wanted, among in (
+        ("groups", asked.group_columns, offered),
+        ("audit", asked.audit_columns, for_audit),
+    ):
+        for column, edges in wanted:
+            if (finest := among.get(fold(column))) is None:
+                yield f"'{column}' is not among the dataset.{key} that its site file offers"
+            elif finest and not (edges and set(edges) <= set(finest)):
+                yield f"its site file offers '{column}' only in bins whose edges are among {finest}"
+    if asked.comparator and fold(asked.comparator) != fold(own.comparator or ""):
+        yield f"'{asked.comparator}' is not the dataset.comparator that its site file offers"
     # The label is the site's even where it gives none: the classes' names are sent to the server.
     fixed_keys = own.model_fields_set | {"label"}
     if site.reads_on_own_terms:

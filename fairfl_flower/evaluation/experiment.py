@@ -16,7 +16,7 @@ from fairfl_flower.trees import Tree
 # They say which data is read.
 WHERE = ("name", "path", "sites", "table")
 # They made the model, so they stay as they were.
-FINISHED = ("model", "training", "strategy")
+FINISHED = ("model", "training", "strategy", "decision")
 
 
 def given_dataset(layers: Sequence[Layer]) -> Tree:
@@ -73,7 +73,7 @@ def _merged(settings: Tree, layers: Sequence[Layer]) -> Tree:
         logging.getLogger(__name__).warning(
             "Warning: the model is finished, so the settings under %s do not apply.", " and ".join(ignored)
         )
-    values |= {key: settings[key] for key in FINISHED}
+    values |= {key: settings.get(key) for key in FINISHED}
     privacy = values.get("privacy")
     if isinstance(privacy, Mapping) and privacy.get("epsilon") is not None:
         # Neither changes which weights there are, and a trained model's statistics are fixed already.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairfl_flower.clients.personal import read_mark
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.decision import DecisionSettings
 from fairfl_flower.config.layers import Layer
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description, describe
@@ -82,7 +83,10 @@ def begin_evaluation(path: Path, asked: Asked, out: Path | None) -> RunFolder:
     else:
         _require_suited(experiment, evaluation)
     training = experiment.training.model_copy(update={"site_offsets": bool(evaluation.fitted.offsets)})
-    folder = RunFolder.create(out, experiment.model_copy(update={"training": training}))
+    # The rarer class there may be another than it was in the run.
+    positive = summary and summary.positive_class
+    decision = experiment.decision or (DecisionSettings(positive=positive) if positive else None)
+    folder = RunFolder.create(out, experiment.model_copy(update={"training": training, "decision": decision}))
     with folder.beginning():
         evaluation.save(folder)
         if deployment:
@@ -149,7 +153,7 @@ def _flattered(sites: Sequence[str]) -> str:
 
 def _one_model(trained: TrainedModel, sites: Sequence[str]) -> Fitted:
     offsets = dict.fromkeys(sites, trained.offsets) if trained.offsets else {}
-    return Fitted(trained.schema, get_weights(trained.model), offsets=offsets)
+    return Fitted(trained.schema, get_weights(trained.model), offsets=offsets, rule=trained.rule)
 
 
 def _own_models(
@@ -168,4 +172,6 @@ def _own_models(
         get_weights(trained.model),
         site_models={site: get_weights(TrainedModel.load(path, site).model) for site in owners},
         offsets={site: found for site in kept if (found := summary.sites[site].logit_offsets)},
+        rules={site: rule for site in kept if (rule := summary.sites[site].decision)},
+        rule=summary.decision.rule if summary.decision else None,
     )

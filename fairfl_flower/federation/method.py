@@ -10,14 +10,16 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fairfl_flower.errors import RunFailed
+from fairfl_flower.federation.decision import fit_decision
 from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.federation.hooks import ServerHooks
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.spool import Spool
 from fairfl_flower.federation.updates import Update, first_mismatch
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.messages import TestReply, TrainReply, UpdateFields
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.trees import Tree, Weights, non_finite
 
 logger = logging.getLogger(__name__)
@@ -82,31 +84,38 @@ class Method(ServerHooks, Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterator[Message]:
         round = self.begin(server_round, arrays, config, grid)
+        self.finish_fitting(round)
+
+        def request(site: str) -> Tree:
+            rule, offsets = round.rules.get(site, round.rule), round.offsets.get(site)
+            model = self.model_for(site, round.model)
+            return {"model": model, "offsets": offsets, "rule": rule and rule.model_dump()}
+
         return (
-            round.exchange.request(site, MessageType.EVALUATE, {"model": self.model_for(site, round.model)})
+            round.exchange.request(site, MessageType.EVALUATE, request(site))
             for site in self.federation.sites
         )
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
-        def parse(site: str, tree: Tree) -> tuple[GroupCounts, GroupCounts, ScoreCounts | None, list[float]]:
-            reply, schema, experiment = (
-                TestReply.from_tree(tree),
-                self.federation.schema,
-                self.federation.experiment,
-            )
-            scores = None
-            if experiment.privacy.epsilon is None and self.federation.task.has_scores:
-                scores = ScoreCounts.from_tree(reply.scores or {}, len(schema.groups))
-            if len(offsets := reply.offsets or []) != len(schema.classes) * experiment.training.site_offsets:
-                raise ValueError("its logit offsets do not match the classes")
-            return self._counts(reply.validation), self._counts(reply.test), scores, offsets
+        round, schema, experiment = self.round, self.federation.schema.crossed(), self.federation.experiment
+        classes = len(schema.classes)
 
-        round = self.round
+        def parse(site: str, tree: Tree) -> tuple[GroupCounts, SiteResults, list[float], Rule | None]:
+            reply = TestReply.from_tree(tree)
+            results = SiteResults.from_tree(tree | {"counts": reply.test}, len(schema.groups), classes)
+            if experiment.privacy.epsilon is None and self.federation.task.has_scores and not results.scores:
+                raise ValueError("it has no score counts")
+            if len(offsets := reply.offsets or []) != classes * experiment.training.site_offsets:
+                raise ValueError("its logit offsets do not match the classes")
+            if reply.rule and reply.rule.positive >= classes:
+                raise ValueError("its decision rule does not match the classes")
+            return self._counts(reply.validation), results, offsets, reply.rule
+
         sound = round.collect(replies, parse)
-        for site, results in sound.items():
-            round.validation[site], round.test[site], scores, round.offsets[site] = results
-            if scores:
-                round.scores[site] = scores
+        for site, found in sound.items():
+            round.validation[site], round.results[site], round.offsets[site], rule = found
+            if rule:
+                round.rules[site] = rule
         return MetricRecord({"num-sites": len(sound)})
 
     def summary(self) -> None:
@@ -126,7 +135,12 @@ class Method(ServerHooks, Strategy):
         for each in self.together:
             each.prepare(round)
 
+    def finish_fitting(self, round: Round) -> None:
+        """Leaves in the closing round what the sites apply to the model's outputs."""
+        fit_decision(round, lambda site: self.model_for(site, round.model))
+
     def all_outcomes(self, test: dict[str, GroupCounts]) -> Tree:
+        test = {site: self.federation.task.from_crossing(counts) for site, counts in test.items()}
         found = dict(self.outcome(test))
         for part in self.together[1:]:
             for key, value in part.outcome(test).items():

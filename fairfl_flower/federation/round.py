@@ -13,9 +13,10 @@ from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.payloads import Payload
 from fairfl_flower.protocol.receipt import Receipt
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.trees import Tree, Weights
 
@@ -40,9 +41,13 @@ class Round:
     updates: list[Update] = field(default_factory=list)
     # By site, unless the updates were averaged by size.
     averaging_weights: dict[str, float] = field(default_factory=dict)
-    test: dict[str, GroupCounts] = field(default_factory=dict)
-    scores: dict[str, ScoreCounts] = field(default_factory=dict)
+    # Of the closing round.
+    results: dict[str, SiteResults] = field(default_factory=dict)
     offsets: dict[str, list[float]] = field(default_factory=dict)
+    # The fitted `decision`: the shared rule, those of the sites, and what went amiss in fitting them.
+    rule: Rule | None = None
+    rules: dict[str, Rule] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     # What each private site last said that it has spent.
     receipts: dict[str, Tree] = field(default_factory=dict)
     _traces: list[list[Any]] = field(default_factory=list)
@@ -50,6 +55,10 @@ class Round:
     @property
     def number(self) -> int:
         return self.exchange.round
+
+    @property
+    def test(self) -> dict[str, GroupCounts]:
+        return {site: each.counts for site, each in self.results.items()}
 
     @property
     def lr(self) -> float:

@@ -56,7 +56,11 @@ def predict(
     dataset = with_settings(as_at_site(trained.experiment.dataset, site), settings or {})
     schema = trained.schema
     ids, raw = _read(dataset, schema, inputs)
-    predictions = task_of(schema).predictions(_probabilities(trained, raw))
+    logits = _logits(trained, raw)
+    predictions = task_of(schema).predictions(trained.probabilities(logits))
+    if trained.rule:
+        for each, place in zip(predictions, trained.rule.predicted(logits).tolist(), strict=True):
+            each["prediction"] = schema.classes[place]
     if schema.kind == "table":
         from fairfl_flower.datasets.tables.encoding import unfamiliar_values
 
@@ -78,7 +82,7 @@ def _read(dataset: DatasetSettings, schema: Schema, inputs: Any) -> tuple[list[s
     return resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
 
 
-def _probabilities(trained: TrainedModel, raw: Any) -> torch.Tensor:
+def _logits(trained: TrainedModel, raw: Any) -> torch.Tensor:
     device, size = pick_device(RuntimeSettings()), trained.experiment.training.batch_size
     if trained.schema.kind == "table":
         # At once, so that one message names every bad cell.
@@ -87,6 +91,6 @@ def _probabilities(trained: TrainedModel, raw: Any) -> torch.Tensor:
         batches = (
             model_inputs(trained.schema, raw[start : start + size]) for start in range(0, len(raw), size)
         )
-    model, task = trained.model.to(device), task_of(trained.schema)
+    model = trained.model.to(device)
     with torch.no_grad():
-        return torch.cat([task.probabilities(model(batch.to(device)).cpu().double()) for batch in batches])
+        return torch.cat([model(batch.to(device)).cpu().double() for batch in batches])

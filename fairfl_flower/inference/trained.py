@@ -7,7 +7,7 @@ from typing import Self
 import safetensors
 import safetensors.numpy
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark
 from fairfl_flower.config import Experiment
@@ -16,8 +16,10 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError, suggestion
 from fairfl_flower.models import build_model, set_weights
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.report.summary import read_summary
 from fairfl_flower.runtime.results import site_model_file
+from fairfl_flower.tasks import task_of
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,15 @@ class TrainedModel:
     model: nn.Module
     # The model adds them to its logits already.
     offsets: list[float]
+    rule: Rule | None
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return task_of(self.schema).probabilities(self.rule.calibrated(logits) if self.rule else logits)
 
     @classmethod
     def load(cls, folder: Path, site: str | None = None) -> Self:
         """The site's own model where the method keeps one, or else the global one; with any offsets."""
-        weights, site, offsets = _whose(folder, site)
+        weights, site, offsets, rule = _whose(folder, site)
         # The method is left unresolved: a user's strategy module need not be at hand.
         layers = [read_file(folder / "config.yaml")]
         experiment = validate(Experiment, merge(layers), layers)
@@ -56,24 +62,25 @@ class TrainedModel:
                     "test. Leave out --site to use the global model as it is."
                 )
             model.register_forward_hook(lambda _, __, logits: logits + logits.new_tensor(offsets))
-        return cls(experiment, schema, model.eval(), offsets)
+        return cls(experiment, schema, model.eval(), offsets, rule)
 
 
-def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float]]:
-    """The file of weights, the site and its logit offsets. `folder` may also be a site's personal model."""
+def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float], Rule | None]:
+    """The file of weights, the site, its offsets and its rule. `folder` may be a site's personal model."""
     common = folder / "model.safetensors"
     if mark := read_mark(folder):
         if site not in (None, mark.site):
             raise UserError(f"--site: {folder} holds the model of {mark.site}, not of '{site}'.")
-        return common, mark.site, mark.logit_offsets or []
+        return common, mark.site, mark.logit_offsets or [], mark.decision
     summary = read_summary(folder)
+    shared = summary.decision.rule if summary.decision else None
     if site is None:
         if not summary.has_global_model:
             raise UserError(
                 "This run has no global model to use: each site trained some or all layers for itself. "
                 f"Add --site with one of {some(summary.sites)}."
             )
-        return common, None, []
+        return common, None, [], shared
     if site not in summary.sites:
         raise UserError(f"--site: this run has no site '{site}'. {suggestion(site, summary.sites)}")
     own = folder / site_model_file(site)
@@ -83,7 +90,8 @@ def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float
             f"give the folder state/RUN_ID/{PERSONAL_MODEL} of its bundle instead. A site that missed the "
             "final test has none."
         )
-    return own if own.exists() else common, site, summary.sites[site].logit_offsets or []
+    entry = summary.sites[site]
+    return own if own.exists() else common, site, entry.logit_offsets or [], entry.decision or shared
 
 
 def require_new_file(path: Path) -> None:

@@ -1,5 +1,6 @@
 """A site's results for each level of one attribute, such as women and men."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,50 +8,53 @@ import numpy as np
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.diagnostic import diagnostic_figures, with_intervals
 from fairfl_flower.metrics.fairness import balanced_accuracy
-from fairfl_flower.metrics.ranking import rate
-from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.ranking import Figure, rate
+from fairfl_flower.metrics.site_results import Compared, SiteResults
 from fairfl_flower.trees import Tree
 
 
-def by_class(
-    counts: GroupCounts, scores: ScoreCounts | None, strata: np.ndarray
-) -> tuple[GroupCounts, ScoreCounts | None]:
-    """Pooled over the strata for which `strata` is true."""
-    classes, stratum = np.divmod(np.arange(len(counts.n)), len(strata))
-    new_groups, count = np.where(strata[stratum], classes, -1), len(counts.n) // len(strata)
-    return counts.regrouped(new_groups, count), scores and scores.regrouped(new_groups, count)
+def with_missing(name: str, levels: Sequence[str]) -> tuple[str, ...]:
+    """And a last level, for the examples without a value."""
+    return (*levels, f"{name} missing" if "missing" in map(str.casefold, levels) else "missing")
+
+
+def pooled_figures(
+    results: SiteResults, strata: np.ndarray, positive: int | None
+) -> tuple[GroupCounts, Tree]:
+    """Over the strata for which `strata` is true. The counts are by class."""
+    pooled = results.restratified(np.where(strata, 0, -1), 1)
+    found = diagnostic_figures(pooled.counts, pooled.scores, positive)
+    if pooled.compared and positive is not None:
+        found["comparator"] = _beside_comparator(pooled.compared, positive) if pooled.counts.whole else None
+    return pooled.counts, found
 
 
 def level_table(
-    counts: GroupCounts,
-    scores: ScoreCounts | None,
-    classes: Sequence[str],
-    positive: int | None,
+    results: SiteResults,
     levels: Sequence[str],
     level_of_stratum: np.ndarray,
+    *,
+    classes: Sequence[str],
+    positive: int | None,
 ) -> Tree:
     """A level without examples is left out."""
+    counts = results.counts
     present = counts.held if counts.withheld is None else counts.held | counts.withheld
     held = level_of_stratum[present.reshape(len(classes), -1).any(axis=0)]
     return {
-        name: _figures(*by_class(counts, scores, level_of_stratum == number), classes, positive)
+        name: _level(*pooled_figures(results, level_of_stratum == number, positive), classes)
         for number, name in enumerate(levels)
         if number in held
     }
 
 
-def _figures(
-    counts: GroupCounts, scores: ScoreCounts | None, classes: Sequence[str], positive: int | None
-) -> Tree:
+def _level(counts: GroupCounts, figures: Tree, classes: Sequence[str]) -> Tree:
     noise = counts.noise * len(classes) ** 0.5
-    accuracy = with_intervals(
-        {"accuracy": rate(counts.correct.sum(), counts.n.sum(), noise) if counts.whole else None}
-    )
-    found = diagnostic_figures(counts, scores, positive)
-    return found | {
-        "accuracy": accuracy["accuracy"],
+    accuracy = rate(counts.correct.sum(), counts.n.sum(), noise) if counts.whole else None
+    return figures | {
+        "accuracy": accuracy and accuracy.value,
         "balanced_accuracy": balanced_accuracy(counts, len(classes)),
-        "ci": found["ci"] | accuracy["ci"],
+        "ci": figures["ci"] | {"accuracy": accuracy and [accuracy.low, accuracy.high]},
         "count_noise": counts.noise,
         "classes": {name: _cell(counts, number) for number, name in enumerate(classes)},
     }
@@ -62,3 +66,16 @@ def _cell(counts: GroupCounts, number: int) -> Tree:
     n, correct = int(counts.n[number]), int(counts.correct[number])
     tpr = rate(correct, n, counts.noise)
     return {"n": n, "correct": correct, "tpr": tpr and tpr.value, "ci": tpr and [tpr.low, tpr.high]}
+
+
+def _beside_comparator(compared: Compared, positive: int) -> Tree:
+    """The difference's interval takes the two AUCs as independent. Scores that agree make it too wide."""
+    model, other = (each.ranking(positive) for each in compared)
+    ours, theirs, difference = model.auc(), other.auc(), None
+    if ours and theirs:
+        gap = ours.value - theirs.value
+        down = math.hypot(ours.value - ours.low, theirs.high - theirs.value)
+        up = math.hypot(ours.high - ours.value, theirs.value - theirs.low)
+        difference = Figure(gap, gap - down, gap + up)
+    n = int(model.positives.sum() + model.negatives.sum())
+    return {"n": n} | with_intervals({"auc": theirs, "model_auc": ours, "difference": difference})

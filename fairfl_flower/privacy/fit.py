@@ -24,7 +24,7 @@ def _misfits(schema: Schema, told: Description) -> Iterator[str]:
     for own, agreed in zip(told.attributes, schema.attributes, strict=True):
         if -1 in places(own.levels, agreed.levels) or own.missing > agreed.missing:
             yield f"values of '{own.name}'"
-    strata = math.prod(len(each.titles) for each in schema.attributes)
+    strata = (sum if schema.apart else math.prod)([len(each.titles) for each in schema.attributes])
     if (len(schema.strata), len(schema.groups)) != (strata, strata * len(schema.classes)):
         yield "groups"
     holds = {fold(column.name): column.holds for column in told.columns}

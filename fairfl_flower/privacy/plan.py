@@ -33,11 +33,14 @@ def counts_of(split: Split) -> str:
 
 TRAINING_COUNTS = Planned(counts_of("train"), 0.05, each_round=True)
 GROUP_SIZES = Planned("group sizes", 0.01)
+DECISION_SCORES = Planned("validation scores", 0.4, split="validation")
 CATEGORIES = Planned("category names", 0.025)
 
 
 def plan_statistics(experiment: Experiment, planned: Sequence[Planned]) -> list[Charge]:
     """No record is in two splits, so each split has the whole budget."""
+    if experiment.decision and experiment.decision.is_fitted:
+        planned = [*planned, DECISION_SCORES]
     names = [TRAINING, counts_of("validation"), counts_of("test")]
     taken = {"train": 0.0, "validation": 0.0, "test": 0.0}
     for each in planned:

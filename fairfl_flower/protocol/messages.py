@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
 
 from fairfl_flower.protocol.payloads import LARGEST, first_problem
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.trees import Tree
 
 Arrays = dict[str, np.ndarray]
@@ -39,6 +40,7 @@ class TrainRequest(Request):
 class TestRequest(Request):
     # Of a finished model's logits.
     offsets: list[float] | None = None
+    rule: Rule | None = None
 
 
 class QueryRequest(Request):
@@ -64,4 +66,8 @@ class TestReply(Fields):
     validation: Tree
     test: Tree
     scores: Tree | None
+    compared: list[Tree] | None = None
+    audits: list[Tree] | None = None
     offsets: list[float] | None = None
+    # A stored reply may be to an earlier request's rule.
+    rule: Rule | None = None

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import METRICS, SMALL_GROUP
 from fairfl_flower.protocol.receipt import AllRuns, Training
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.storage import RUN_VERSION, require_version
 
 Rate = Annotated[float, Field(ge=0, le=1)]
@@ -71,10 +72,6 @@ class Level(Figures):
 
     classes: dict[str, Cell]
     count_noise: float = 0
-
-
-class Rule(BaseModel):
-    threshold: float | None = None
 
 
 class Decision(BaseModel):

@@ -13,6 +13,7 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import Reading
 from fairfl_flower.datasets.disagreements import Disagreement, disagreements
+from fairfl_flower.datasets.disagreements.finding import BLANK
 from fairfl_flower.datasets.keys import KEYS
 from fairfl_flower.datasets.names import column_key, fold, some
 from fairfl_flower.datasets.schema import Description
@@ -111,7 +112,9 @@ def _told(found: Disagreement) -> str:
     if not found.mend:
         return found.text
     ((key, value),) = found.mend.items()
-    return f"{found.text} Suggested: {key}: {_flow(value)}"
+    has_blanks = key == "recode" and any(BLANK in each.values() for each in value.values())
+    advice = f" Only the codebook can say which is which: write that for each {BLANK}." * has_blanks
+    return f"{found.text}{advice} Suggested: {key}: {_flow(value)}"
 
 
 def _at_sites(found: Sequence[Disagreement]) -> Iterator[str]:

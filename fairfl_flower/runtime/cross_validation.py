@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from fairfl_flower.datasets.names import some
 from fairfl_flower.errors import RunFailed, UserError, as_failure
+from fairfl_flower.federation.decision import MORE_CASES
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.runtime import progress
 from fairfl_flower.runtime.results import Standing
@@ -52,7 +53,7 @@ class FoldLoop(RoundLoop):
     def close(self, earlier_events: list[Tree]) -> None:
         super().close(earlier_events)
         sites = {site: results.to_tree() for site, results in self.tested.items()}
-        groups = list(self.strategy.federation.schema.groups)
+        groups = list(self.strategy.federation.schema.crossed().groups)
         save_state(self.folder.results_file, KIND, {"groups": groups, "sites": sites})
 
 
@@ -65,7 +66,8 @@ class FinalFit(RoundLoop):
         self.pooled: dict[str, SiteResults] = {}
         # Site -> the folds for which it sent no results.
         self.gaps: dict[str, list[int]] = {}
-        groups = list(self.strategy.federation.schema.groups)
+        groups = list(self.strategy.federation.schema.crossed().groups)
+        classes = len(self.strategy.federation.schema.classes)
         for number, fold in enumerate(folder.folds, 1):
             stored = load_state(fold.results_file, KIND)
             if stored["groups"] != groups:
@@ -74,7 +76,7 @@ class FinalFit(RoundLoop):
                 if site not in stored["sites"]:
                     self.gaps.setdefault(site, []).append(number)
                     continue
-                results = SiteResults.from_tree(stored["sites"][site], len(groups))
+                results = SiteResults.from_tree(stored["sites"][site], len(groups), classes)
                 self.pooled[site] = self.pooled[site] + results if site in self.pooled else results
 
     def close(self, earlier_events: list[Tree]) -> None:
@@ -87,6 +89,9 @@ class FinalFit(RoundLoop):
             f"The results are pooled over {count} folds: each record was tested once, by a model that had "
             "not seen it. The model in this folder, and the curves, are from a last run on all the records."
         )
+        undecided = [
+            k for k, each in enumerate(self.summaries, 1) if each["decision"] and not each["decision"]["rule"]
+        ]
         return replace(
             own,
             notes=[note, *own.notes],
@@ -94,7 +99,8 @@ class FinalFit(RoundLoop):
             warnings=[
                 f"{site} sent no results for fold {some(folds)}, so those records are in no figure."
                 for site, folds in self.gaps.items()
-            ],
+            ]
+            + [f"decision could not be fitted in fold {some(undecided)}. {MORE_CASES}"] * bool(undecided),
             cost={key: sum(each["cost"][key] for each in self.summaries) + own.cost[key] for key in own.cost},
             entries={"folds": [_figures(each["overall"] or {}) for each in self.summaries]},
         )

@@ -16,7 +16,7 @@ from fairfl_flower.runtime.preflight import sites_notes
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
-from fairfl_flower.runtime.scoring import Fitted, results_of, score
+from fairfl_flower.runtime.scoring import Fitted, score
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.storage import load_state, save_state
 
@@ -81,7 +81,7 @@ def as_sent_to_sites(experiment: Experiment) -> Experiment:
     # The model's classes settle whether the sites' labels agree.
     clients = experiment.clients.model_copy(update={"disjoint_labels": True})
     sections = {"strategy": StrategySettings(name="fedavg"), "training": training, "clients": clients}
-    return experiment.model_copy(update={**sections, "only_evaluates": True})
+    return experiment.model_copy(update={**sections, "only_evaluates": True, "decision": None})
 
 
 def evaluate_at_sites(grid: SealedGrid, folder: RunFolder) -> None:
@@ -98,7 +98,7 @@ def evaluate_at_sites(grid: SealedGrid, folder: RunFolder) -> None:
         strategy=scoring,
         model=fitted.model,
         sizes=scoring.federation.sizes,
-        tested=results_of(closing),
+        tested=closing.results,
         rounds_completed=0,
         shared_test_set=any(each.shares_test_set for each in descriptions.values()),
         notes=[note, *sites_notes(descriptions), *left_out_notes(folder)],

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from fairfl_flower.clients.adversaries import poison
+from fairfl_flower.clients.closing import positive_of
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.private_run import require_cover
 from fairfl_flower.config import Experiment
@@ -53,6 +54,12 @@ def assemble(
 ) -> tuple[Method, Weights]:
     """The strategy and the starting model, from what the sites say about their data."""
     schema = scaled_for_model(agree(descriptions), experiment, checkpoint)
+    if experiment.decision:
+        positive_of(experiment.decision, schema)
+    elif experiment.dataset.comparator and len(schema.classes) > 2:
+        raise UserError("dataset.comparator: name the class that it is a score for in decision.positive.")
+    if experiment.training.steer_by == "attribute":
+        schema = schema.by_attribute()
     model = _starting_model(experiment, schema)
     if not checkpoint:
         require_whole_patches(model, experiment.model.name, schema.shape)

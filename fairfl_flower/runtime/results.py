@@ -13,6 +13,7 @@ from urllib.parse import quote
 import numpy as np
 import safetensors.numpy
 
+from fairfl_flower.clients.closing import positive_of
 from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.fairness import (
@@ -22,6 +23,7 @@ from fairfl_flower.metrics.fairness import (
     reported_only,
     site_metrics,
 )
+from fairfl_flower.metrics.levels import with_missing
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.protocol.receipt import PUBLIC, Receipt
@@ -30,11 +32,16 @@ from fairfl_flower.runtime.personal_models import is_personal, personal_notes, s
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.storage import RUN_VERSION, write_atomically
+from fairfl_flower.tasks import task_of
 from fairfl_flower.trees import Tree, Weights
 
 WITH_OFFSETS = (
     "Each site's test results include its own logit offsets, fitted on its validation split. "
     "To apply them, give --site to predict or export."
+)
+BY_ATTRIBUTE = (
+    "The method steered by each attribute apart, so the validation curves are over those groups. The test "
+    "results are by the attributes' crossing."
 )
 IF_GUESSING = (
     " If the validation loss did not fall, try a lower training.lr; if it was still falling, more rounds."
@@ -72,7 +79,7 @@ def write_results(
     summary = _summary(folder, standing, outcome or {}, error)
     _write_models(folder, standing, personal=error is None)
     write_atomically(
-        folder.path / "schema.json", standing.strategy.federation.schema.model_dump_json(indent=1)
+        folder.path / "schema.json", standing.strategy.federation.schema.crossed().model_dump_json(indent=1)
     )
     write_csv(
         folder.path / "groups.csv",
@@ -104,24 +111,26 @@ def site_model_file(site: str) -> str:
 
 def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:
     experiment, federation = folder.experiment, standing.strategy.federation
-    groups, classes, task = federation.schema.groups, len(federation.schema.classes), federation.task
-    test = {site: each.counts for site, each in standing.tested.items()}
-    scores = {site: each.scores for site, each in standing.tested.items() if each.scores}
-    untested = GroupCounts(*np.zeros((3, len(groups)), np.int64))
-    held = {site: np.zeros(len(groups), bool) for site in standing.sizes}
-    for journal in folder.journals():
-        for site, counts in journal["validation"].items():
-            held[site] |= np.array(counts["n"]) > 0
-    positive = task.positive_class(reduce(add, test.values(), untested))
-    attributes = {each.name: each.all_levels for each in federation.schema.attributes}
+    schema, closing, tested = federation.schema.crossed(), standing.strategy.round, standing.tested
+    groups, classes, task = schema.groups, len(schema.classes), task_of(schema)
+    untested = SiteResults(GroupCounts(*np.zeros((3, len(groups)), np.int64)))
+    pooled = reduce(add, tested.values()) if tested else untested
+    held = _groups_held(folder, standing, len(groups))
+    decision = experiment.decision
+    positive = positive_of(decision, schema) if decision else task.positive_class(pooled.counts)
+    attributes = {
+        each.name: with_missing(each.name, each.levels)[: len(each.titles)] for each in schema.attributes
+    }
     # Copies of one test set are not more examples, so they are never pooled.
-    overall = None
-    if test and not standing.shared_test_set:
-        pooled_scores = reduce(add, scores.values()) if len(scores) == len(test) else None
-        overall = task.summary(reduce(add, test.values()), pooled_scores, attributes, positive)
-    notes = conversion_notes(experiment.model, federation.schema.shape, classes)
-    copies = len(test) if standing.shared_test_set else 1
-    judged = task.against_guessing(reduce(add, test.values(), untested), copies)
+    overall = task.summary(pooled, attributes, positive) if tested and not standing.shared_test_set else None
+    notes = (
+        conversion_notes(experiment.model, schema.shape, classes) + [BY_ATTRIBUTE] * federation.schema.apart
+    )
+    judged = task.against_guessing(pooled.counts, len(tested) if standing.shared_test_set else 1)
+    decided = None
+    if decision and decision.is_fitted:
+        rule = closing.rule and closing.rule.model_dump()
+        decided = decision.model_dump() | {"positive": schema.classes[positive or 0], "rule": rule}
     return {
         "format_version": RUN_VERSION,
         "status": "failed" if error else "completed",
@@ -137,13 +146,17 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "rounds_planned": experiment.training.rounds,
         "shared_test_set": standing.shared_test_set,
         "label": experiment.dataset.label,
-        "positive_class": None if positive is None else federation.schema.classes[positive],
+        "positive_class": None if positive is None else schema.classes[positive],
+        "audit": list(pooled.audits),
+        "comparator": experiment.dataset.comparator,
+        "decision": decided,
         "sites": {
             site: {
                 "training_examples": size,
                 "groups_held": list(compress(groups, held[site])),
-                **task.summary(test.get(site, untested), scores.get(site), attributes, positive),
-                "logit_offsets": standing.strategy.round.offsets.get(site) or None,
+                **task.summary(tested.get(site, untested), attributes, positive),
+                "logit_offsets": closing.offsets.get(site) or None,
+                "decision": closing.rules[site].model_dump() if site in closing.rules else None,
             }
             for site, size in standing.sizes.items()
         },
@@ -151,6 +164,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "beats_guessing": judged and judged.beats,
         "warnings": ([_guessing(judged, not folder.is_evaluation)] if judged and not judged.beats else [])
         + standing.warnings
+        + closing.warnings
         + disagreements_in(folder),
         "privacy": _privacy(folder, standing),
         "outcome": outcome,
@@ -162,6 +176,17 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "cost": standing.cost,
         **standing.entries,
     }
+
+
+def _groups_held(folder: RunFolder, standing: Standing, count: int) -> dict[str, np.ndarray]:
+    held = {site: np.zeros(count, bool) for site in standing.sizes}
+    if standing.strategy.federation.schema.apart:
+        # Only the test is counted by these groups.
+        return held | {site: each.counts.held for site, each in standing.tested.items()}
+    for journal in folder.journals():
+        for site, counts in journal["validation"].items():
+            held[site] |= np.array(counts["n"]) > 0
+    return held
 
 
 def _guessing(judged: AgainstGuessing, trained: bool) -> str:
@@ -211,12 +236,13 @@ def _cells(summary: Tree) -> Iterator[Tree]:
 def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
     """A round's validation results describe the model of the round before, and are filed under that."""
     seconds: dict[str, float] = {}
+    most_groups = standing.strategy.federation.task.most_groups
     for journal in folder.journals(first=1):
         for site in journal["validation"] | seconds:
             row = {"round": journal["round"] - 1, "site": site, "trained": int(site in seconds)}
             if tree := journal["validation"].get(site):
                 counts = GroupCounts.from_tree(tree, len(tree["n"]))
-                row |= {"n": counts.n.sum(), "loss": counts.mean_loss, **site_metrics(counts)}
+                row |= {"n": counts.n.sum() // most_groups, "loss": counts.mean_loss, **site_metrics(counts)}
                 row |= {f"reported_{key}": rate for key, rate in (reported_only(counts) or {}).items()}
                 row["balanced_accuracy"] = balanced_accuracy(
                     counts, len(standing.strategy.federation.task.outcomes)

@@ -18,7 +18,7 @@ from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.scaling import scaling_to_keep
-from fairfl_flower.runtime.scoring import Fitted, results_of, score
+from fairfl_flower.runtime.scoring import Fitted, score
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.storage import WriteFailed
 from fairfl_flower.trees import Tree, Weights, flatten
@@ -110,7 +110,7 @@ class RoundLoop:
         self.strategy.round.exchange.events += earlier_events
         replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
         self.strategy.aggregate_evaluate(round, replies)
-        self.tested = results_of(self.strategy.round)
+        self.tested = dict(self.strategy.round.results)
         if self.experiment.dataset.fold:
             self._test_the_rest(round)
         self.folder.save_journal(self.strategy.round.journal())
@@ -119,9 +119,9 @@ class RoundLoop:
         """The sites that this fold leaves too few examples to train on."""
         federation = self.strategy.federation
         if rest := [site for site in self.descriptions if site not in federation.sizes]:
-            fitted = Fitted(federation.schema, self.model)
+            fitted = Fitted(federation.schema, self.model, rule=self.strategy.round.rule)
             closing = score(self.grid, self.terms, rest, fitted, round=round, quorum=0).round
-            self.tested |= results_of(closing)
+            self.tested |= closing.results
             for site in rest if federation.personal else ():
                 closing.event(
                     site, "note", "it had too few examples to train, so its own layers are untrained"

@@ -1,18 +1,15 @@
 """The closing exchange on its own, for sites that did not train the model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
-
-from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType
-from flwr.serverapp import Grid
 
 from fairfl_flower.clients.protocol import Briefing
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method, to_record
 from fairfl_flower.federation.round import Round
-from fairfl_flower.metrics.site_results import SiteResults
+from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.trees import Tree, Weights
 
@@ -26,13 +23,20 @@ class Fitted:
     # By site, where a site has its own.
     site_models: Mapping[str, Weights] = field(default_factory=dict)
     offsets: Mapping[str, list[float]] = field(default_factory=dict)
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+    # The decision at every other site.
+    rule: Rule | None = None
 
     def to_tree(self) -> Tree:
-        return vars(self) | {"schema": self.schema.model_dump()}
+        rules = {site: each.model_dump() for site, each in self.rules.items()}
+        rule = self.rule and self.rule.model_dump()
+        return vars(self) | {"schema": self.schema.model_dump(), "rules": rules, "rule": rule}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:
-        return cls(**tree | {"schema": Schema.model_validate(tree["schema"])})
+        rules = {site: Rule(**each) for site, each in tree["rules"].items()}
+        rule = tree["rule"] and Rule(**tree["rule"])
+        return cls(**tree | {"schema": Schema.model_validate(tree["schema"]), "rules": rules, "rule": rule})
 
 
 class Scoring(Method):
@@ -41,17 +45,11 @@ class Scoring(Method):
     def model_for(self, site: str, model: Weights) -> Weights:
         return self.settings.site_models.get(site, model)
 
-    def configure_evaluate(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterator[Message]:
-        round = self.begin(server_round, arrays, config, grid)
-
-        def request(site: str) -> Tree:
-            return {"model": self.model_for(site, round.model), "offsets": self.settings.offsets.get(site)}
-
-        return (
-            round.exchange.request(site, MessageType.EVALUATE, request(site))
-            for site in self.federation.sites
+    def finish_fitting(self, round: Round) -> None:
+        round.offsets, round.rule, round.rules = (
+            dict(self.settings.offsets),
+            self.settings.rule,
+            dict(self.settings.rules),
         )
 
 
@@ -70,7 +68,3 @@ def score(
     finally:
         grid.narrow_to(everyone)
     return scoring
-
-
-def results_of(closing: Round) -> dict[str, SiteResults]:
-    return {site: SiteResults(counts, closing.scores.get(site)) for site, counts in closing.test.items()}

@@ -38,7 +38,7 @@ class BoostingSite(MWRSite):
         self.model.grow(
             inputs,
             self.train.labels,
-            self.weights[self.train.groups],
+            self.task.example_weights(self.weights, torch.from_numpy(self.train.groups)).numpy(),
             self.experiment.training.local_epochs,
             eta=self.lr / self.instruction["sites"],
             max_depth=self.settings.max_depth,

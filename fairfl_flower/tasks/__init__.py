@@ -12,6 +12,12 @@ BUILT_IN = {CLASSIFICATION: "fairfl_flower.tasks.classification:Classification"}
 
 
 def task_of(schema: Any) -> "Task":
+    if getattr(schema, "apart", False):
+        from fairfl_flower.tasks.by_attribute import ByAttribute
+
+        return ByAttribute(
+            schema.classes, schema.strata, tuple(len(each.titles) for each in schema.attributes)
+        )
     return find_task(CLASSIFICATION, tuple(schema.classes), tuple(schema.strata))
 
 

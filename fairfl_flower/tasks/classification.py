@@ -10,10 +10,11 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.diagnostic import diagnostic_figures, positive_class
+from fairfl_flower.metrics.diagnostic import positive_class
 from fairfl_flower.metrics.fairness import AgainstGuessing, against_guessing
-from fairfl_flower.metrics.levels import by_class, level_table
+from fairfl_flower.metrics.levels import level_table, pooled_figures, with_missing
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.tasks.task import Task
 from fairfl_flower.trees import Tree
 
@@ -53,35 +54,30 @@ class Classification(Task):
             for best, row in zip(likeliest, probabilities.tolist(), strict=True)
         ]
 
-    def score_counts(self, outputs: np.ndarray, groups: np.ndarray) -> ScoreCounts:
-        return ScoreCounts.tally(outputs, groups, len(self.strata))
+    def score_counts(self, outputs: np.ndarray, groups: np.ndarray, deciding: np.ndarray) -> ScoreCounts:
+        return ScoreCounts.tally(outputs, groups, len(self.strata), predicted=deciding.argmax(axis=1))
 
     def positive_class(self, counts: GroupCounts) -> int | None:
         return positive_class(self.classes, counts)
 
     def summary(
-        self,
-        counts: GroupCounts,
-        scores: ScoreCounts | None,
-        attributes: Mapping[str, Sequence[str]],
-        positive: int | None,
+        self, results: SiteResults, attributes: Mapping[str, Sequence[str]], positive: int | None
     ) -> Tree:
         strata, table = (
             np.arange(len(self.strata)),
-            partial(level_table, counts, scores, self.classes, positive),
+            partial(level_table, classes=self.classes, positive=positive),
         )
         places = np.unravel_index(strata, [len(levels) for levels in attributes.values()] or 1)
-        found = super().summary(counts, scores, attributes, positive)
-        figures = diagnostic_figures(*by_class(counts, scores, strata >= 0), positive)
-        return {
-            **figures,
-            **found,
-            "ci": found["ci"] | figures["ci"],
-            "attributes": {
-                name: table(levels, places[k]) for k, (name, levels) in enumerate(attributes.items())
-            },
-            **({"strata": table(self.strata, strata)} if len(attributes) > 1 else {}),
+        tables = {
+            name: table(results, levels, places[k]) for k, (name, levels) in enumerate(attributes.items())
         }
+        for name, audit in results.audits.items():
+            levels = with_missing(name, audit.levels)
+            tables[name] = table(audit.results, levels, np.arange(len(levels)))
+        found = super().summary(results, attributes, positive)
+        _, figures = pooled_figures(results, strata >= 0, positive)
+        crossing = {"strata": table(results, self.strata, strata)} if len(attributes) > 1 else {}
+        return figures | found | {"ci": found["ci"] | figures["ci"], "attributes": tables} | crossing
 
     def against_guessing(self, counts: GroupCounts, copies: int) -> AgainstGuessing | None:
         return against_guessing(counts, len(self.classes), copies)

@@ -11,6 +11,8 @@ import torch
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.fairness import AgainstGuessing, site_summary
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.site_results import SiteResults
+from fairfl_flower.metrics.small_cells import too_small
 from fairfl_flower.trees import Tree
 
 
@@ -84,8 +86,10 @@ class Task(ABC):
     def predictions(self, probabilities: torch.Tensor) -> list[dict[str, Any]]:
         """For each example, the columns that `predict` writes after its id."""
 
-    def score_counts(self, outputs: np.ndarray, groups: np.ndarray) -> ScoreCounts | None:
-        """The histograms behind AUC, if the task has one."""
+    def score_counts(
+        self, outputs: np.ndarray, groups: np.ndarray, deciding: np.ndarray
+    ) -> ScoreCounts | None:
+        """The histograms behind AUC, if the task has one. The predictions follow from `deciding`."""
         return None
 
     # The run's summary.
@@ -95,14 +99,10 @@ class Task(ABC):
         return None
 
     def summary(
-        self,
-        counts: GroupCounts,
-        scores: ScoreCounts | None,
-        attributes: Mapping[str, Sequence[str]],
-        positive: int | None,
+        self, results: SiteResults, attributes: Mapping[str, Sequence[str]], positive: int | None
     ) -> Tree:
         """Of one site, or of all. `attributes` names the levels of those that make the strata."""
-        return site_summary(counts, scores, self.groups, len(self.outcomes))
+        return site_summary(results.counts, results.scores, self.groups, len(self.outcomes))
 
     def against_guessing(self, counts: GroupCounts, copies: int) -> AgainstGuessing | None:
         """None if the task has no such baseline."""
@@ -135,6 +135,14 @@ class Task(ABC):
 
     def group_sizes(self, groups: np.ndarray) -> np.ndarray:
         return np.bincount(groups[groups >= 0], minlength=self.group_count)
+
+    def from_crossing(self, counts: GroupCounts) -> GroupCounts:
+        """Test results, which are by the attributes' crossing, in this task's groups."""
+        return counts
+
+    def small_groups(self, sizes: np.ndarray, min_count: int) -> np.ndarray:
+        """Those that `privacy.min_count` withholds."""
+        return too_small(sizes, min_count)
 
     def in_any(self, chosen: np.ndarray, groups: np.ndarray) -> np.ndarray:
         """Whether each example is in a group for which `chosen` is true."""

@@ -13,6 +13,7 @@ from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.diagnostic import positive_class
 from fairfl_flower.metrics.histograms import COARSE
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.tasks.classification import Classification
 
 ATTRIBUTES = {"sex": ["F", "M"], "age": ["young", "middle", "old"]}
@@ -35,9 +36,9 @@ def summarised(labels, strata, logits, *, withheld=(), width=1):
         counts = task.tally(torch.tensor(logits[half]), labels[half], groups[half]).withholding(hidden)
         shown = half[~hidden[groups[half]]]
         tree = ScoreCounts.tally(logits[shown], groups[shown], len(STRATA), width=width).to_tree()
-        found.append((counts, ScoreCounts.from_tree(tree, task.group_count)))
-    counts, scores = (one + other for one, other in zip(*found, strict=True))
-    return task.summary(counts, scores, ATTRIBUTES, task.positive_class(counts))
+        found.append(SiteResults(counts, ScoreCounts.from_tree(tree, task.group_count)))
+    pooled = found[0] + found[1]
+    return task.summary(pooled, ATTRIBUTES, task.positive_class(pooled.counts))
 
 
 def assert_as_scikit_learn(ours, labels, risks, called):

@@ -46,7 +46,9 @@ FIELDS = {
     "profile.signature": "sensor signature",
     "imitations.sensors.noise_std": "signatures under added noise",
     **{f"context.{name}": PUBLIC for name in ("available", "cpu", "bandwidth")},
-    **{f"evaluate.{name}": "test counts" for name in ("test.*", "loss", "num_examples")},
+    **{f"evaluate.{name}": "test counts" for name in ("test.*", "scores.*", "loss", "num_examples")},
+    "evaluate.rule.*": PUBLIC,
+    "validation-scores.scores.*": "validation scores",
 }
 SETTINGS = {name: {} for name in BUILT_IN} | {"incentive": {"contribution": "size"}}
 # What the others do not need.
@@ -140,6 +142,11 @@ def test_every_field_is_charged_or_public_and_nothing_else_depends_on_the_record
 
 def test_the_same_holds_with_parts(quick_run, sent, monkeypatch, tmp_path):
     settings = with_parts("mwr", ["scaffold", "fedbn"]) | MORE["fedbn"]
+    assert changed_by_the_records(quick_run, sent, monkeypatch, tmp_path, settings) == (set(), set())
+
+
+def test_the_same_holds_with_a_decision(quick_run, sent, monkeypatch, tmp_path):
+    settings = {"decision": {"positive": "ill", "sensitivity": 0.8, "calibrate": True, "by": "site"}}
     assert changed_by_the_records(quick_run, sent, monkeypatch, tmp_path, settings) == (set(), set())
 
 

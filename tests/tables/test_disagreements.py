@@ -124,6 +124,11 @@ def test_other_patients_are_no_disagreement(patients):
     assert found_in(hospital(0), HONEST[patients](hospital(1, 400))) == []
 
 
+def test_sites_with_one_kind_of_ward_each_are_no_disagreement():
+    wards = [["a"], ["b"], ["a", "b"], ["c"], ["d"], ["c", "d"]]
+    assert found_in(*(hospital(k).assign(ward=own * (160 // len(own))) for k, own in enumerate(wards))) == []
+
+
 @settings(max_examples=20)
 @given(st.integers(0, 10_000), st.lists(st.integers(5, 300), min_size=2, max_size=5))
 def test_samples_of_one_population_never_disagree(seed, sizes):
@@ -256,6 +261,9 @@ def test_under_epsilon_only_the_noised_figures_are_compared(tmp_path):
 
 
 def test_a_deployed_site_is_told_the_lines_for_its_own_file(tmp_path, monkeypatch, south):
+    clean = fairfl.run(
+        two_files(tmp_path / "clean", hospital(0), south), settings=SHORT, out=tmp_path / "run"
+    )
     federation = InProcess(tmp_path, monkeypatch, ["north", "south"])
     own = {"name": "csv", "label": "died", "groups": ["sex"]}
     files = {"north": hospital(0), "south": as_another_system_exports(south)}
@@ -266,7 +274,8 @@ def test_a_deployed_site_is_told_the_lines_for_its_own_file(tmp_path, monkeypatc
         federation.submit(SHORT | {"dataset": own})
     assert not federation.run.checkpoint_file.exists()
     pasted = yaml.safe_load(printed_yaml(str(refused.value)))["dataset"]
-    assert (pasted["rename"], pasted["multiply"]) == ({"glc": "glucose"}, {"glucose": 18.016})
+    federation.edit("south", dataset=own | {"path": files["south"]} | pasted)
+    assert_same_weights(federation.submit(SHORT | {"dataset": own}), clean, atol=1e-5)
 
 
 # Each is one way in which a second hospital's export differs, and what the check prints for it.

@@ -19,17 +19,18 @@ def disagreements(descriptions: Mapping[str, Description], label: str | None) ->
     yield from vocabularies.of_classes(label, {site: view.classes for site, view in descriptions.items()})
     columns, misnamed = lined_up(descriptions)
     yield from misnamed
-    attributes = {
-        column_key(attribute.name): {site: view.attributes[k].levels for site, view in descriptions.items()}
-        for k, attribute in enumerate(first.attributes)
-    }
+    named: dict[str, str] = {}
+    attributes: dict[str, dict[str, tuple[str, ...]]] = {}
+    for site, view in descriptions.items():
+        for attribute in (*view.attributes, *(view.profile.audited if view.profile else ())):
+            named.setdefault(column_key(attribute.name), attribute.name)
+            attributes.setdefault(column_key(attribute.name), {})[site] = attribute.levels
     for name, views in columns.items():
         levels = attributes.pop(column_key(name), None)
         binned = any("<" in level for own in (levels or {}).values() for level in own)
         yield from vocabularies.of_feature(name, views, None if binned else levels)
         yield from measurements.of_column(name, views, is_attribute=levels is not None)
-    for attribute in first.attributes:
-        if levels := attributes.get(column_key(attribute.name)):
-            yield from vocabularies.of_levels(attribute.name, levels)
+    for key, levels in attributes.items():
+        yield from vocabularies.of_levels(named[key], levels)
     if first.kind != "table":
         yield from measurements.of_channels(descriptions)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import median_low
 
 from fairfl_flower.datasets.disagreements.finding import BLANK, Disagreement, View
 from fairfl_flower.datasets.names import distinct, fold, in_order, some
@@ -70,11 +71,13 @@ def _compare(name: str, vocabularies: Vocabularies, fewest: int) -> Iterator[Dis
         contrast = f", but {some(there, 8)} at {some(others)}" if others else ""
         text = f"{subject} is {some(theirs, 8)} at {some(sites)}{contrast}. {cause}"
         recode = {spelling[old]: spelling.get(new, new) for old, new in sorted(recode.items())}
-        if BLANK in recode.values():
-            text += f" Only the codebook can say which is which: write that for each {BLANK} below."
         return Disagreement(
             "levels", name, tuple(sites), text, {"recode": {name: recode}} if recode else {}, **more
         )
+
+    def usual_size(camp: list[frozenset[str]]) -> int:
+        """Sites that each hold one value, such as their kind of ward, differ without disagreeing."""
+        return median_low(len(names) for names in camp for _ in sites_by_names[names])
 
     for camp in strangers:
         theirs = frozenset().union(*camp)
@@ -82,7 +85,7 @@ def _compare(name: str, vocabularies: Vocabularies, fewest: int) -> Iterator[Dis
         if recode := _translation(theirs, ours):
             cause = "They are probably the same values, written differently."
             yield finding(sites, cause, recode, suits_all=True, stops=True)
-        elif min(len(theirs), len(ours)) >= fewest:
+        elif min(usual_size(camp), usual_size(main)) >= fewest:
             blanks = dict.fromkeys(theirs, BLANK) if len(theirs) <= min(len(ours), 8) else {}
             yield finding(sites, "No value is shared, so they may be coded differently.", blanks, stops=True)
     yield from (

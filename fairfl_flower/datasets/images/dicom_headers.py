@@ -37,6 +37,7 @@ def named_fields(settings: DatasetSettings, table: pd.DataFrame | None) -> dict[
     columns = set() if table is None else {fold(str(column)) for column in table.columns}
     roles = [("patient", settings.patient), ("site", settings.site)]
     roles += [("groups", name) for name, _ in settings.group_columns]
+    roles += [("audit", name) for name, _ in settings.audit_columns]
     named = {}
     for key, name in roles:
         if name and fold(name) not in columns and (keyword := _KEYWORDS.get(re.sub("[ _-]", "", fold(name)))):

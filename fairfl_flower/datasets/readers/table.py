@@ -96,7 +96,7 @@ def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) ->
 
 def features_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) -> pd.DataFrame:
     roles = columns_named((settings.label, settings.patient, settings.site, settings.split), frame.columns)
-    left_out = {*roles, *columns_named(settings.drop, frame.columns)}
+    left_out = {*roles, *columns_named([*settings.drop, settings.comparator], frame.columns)}
     chosen = set(columns_named(settings.features, frame.columns) if settings.features else frame.columns)
     codes = columns_named(settings.categorical, frame.columns)
     features = {}

@@ -25,3 +25,6 @@ class Layout:
     attributes: tuple[tuple[Attribute, np.ndarray], ...] = ()
     patients: Coded | None = None
     sites: Coded | None = None
+    # Only the test results depend on these: the columns of `dataset.audit`, and `dataset.comparator`.
+    audited: tuple[tuple[Attribute, np.ndarray], ...] = ()
+    comparator: np.ndarray | None = None

@@ -1,4 +1,4 @@
-"""The columns that `dataset.groups`, `patient`, `site` and `split` name, as codes."""
+"""The columns that `dataset.groups`, `audit`, `comparator`, `patient`, `site` and `split` name."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -14,8 +14,9 @@ from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.splitting.layout import TEST, TRAIN, VALIDATION, Coded, Layout
 from fairfl_flower.datasets.summaries import Attribute
 from fairfl_flower.datasets.tables.columns import find_column, is_numeric, levels_of
-from fairfl_flower.datasets.tables.encoding import numbers_to_bin
+from fairfl_flower.datasets.tables.encoding import numbers_in, numbers_to_bin
 from fairfl_flower.errors import UserError
+from fairfl_flower.metrics.histograms import ANY_SCALE
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
@@ -31,16 +32,23 @@ def check_roles(details: pd.DataFrame, settings: DatasetSettings) -> None:
 
 def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings) -> Layout:
     with Problems() as problems:
-        seen = set()
-        for name, edges in settings.group_columns:
+        seen: dict[object, str] = {}
+        found: dict[str, list[tuple[Attribute, np.ndarray]]] = {"groups": [], "audit": []}
+        for role, columns in (("groups", settings.group_columns), ("audit", settings.audit_columns)):
+            for name, edges in columns:
+                with problems.noting():
+                    column = details[find_column(details, name, key := f"dataset.{role}")]
+                    if fold(name) == fold(settings.label or ""):
+                        raise UserError(f"{key}: remove '{name}'. Groups are always split by the label.")
+                    if earlier := seen.get(column.name):
+                        where = "twice" if earlier == key else f"as {earlier} does"
+                        raise UserError(f"{key} lists '{name}' {where}. Remove one.")
+                    seen[column.name] = key
+                    found[role].append(attribute_of(column, edges, key))
+        layout = replace(layout, attributes=tuple(found["groups"]), audited=tuple(found["audit"]))
+        if settings.comparator:
             with problems.noting():
-                column = details[find_column(details, name, "dataset.groups")]
-                if fold(name) == fold(settings.label or ""):
-                    raise UserError(f"dataset.groups: remove '{name}'. Groups are always split by the label.")
-                if column.name in seen:
-                    raise UserError(f"dataset.groups lists '{name}' twice. Remove one.")
-                seen.add(column.name)
-                layout = replace(layout, attributes=(*layout.attributes, attribute_of(column, edges)))
+                layout = replace(layout, comparator=_comparator(details, settings.comparator, settings.label))
         if settings.patient:
             with problems.noting():
                 layout = replace(layout, patients=_owners(details, settings.patient, "patient"))
@@ -53,7 +61,9 @@ def with_roles(layout: Layout, details: pd.DataFrame, settings: DatasetSettings)
     return layout
 
 
-def attribute_of(column: pd.Series, edges: list[float]) -> tuple[Attribute, np.ndarray]:
+def attribute_of(
+    column: pd.Series, edges: list[float], key: str = "dataset.groups"
+) -> tuple[Attribute, np.ndarray]:
     name = str(column.name)
     if edges:
         values = numbers_to_bin(column)
@@ -66,9 +76,23 @@ def attribute_of(column: pd.Series, edges: list[float]) -> tuple[Attribute, np.n
     if len(levels) > MAX_LEVELS:
         remedy = f"Give bins, as in {{{name}: [40, 65]}}" if is_numeric(column) else "Merge some of them"
         raise UserError(
-            f"dataset.groups: '{name}' has {len(levels):,} values, and the limit is {MAX_LEVELS}. {remedy}."
+            f"{key}: '{name}' has {len(levels):,} values, and the limit is {MAX_LEVELS}. {remedy}."
         )
     return Attribute(name=name, levels=levels, missing=bool((codes < 0).any())), codes
+
+
+def _comparator(details: pd.DataFrame, name: str, label: str | None) -> np.ndarray:
+    column = details[find_column(details, name, "dataset.comparator")]
+    if fold(name) == fold(label or ""):
+        raise UserError(f"dataset.comparator: '{name}' is the label. Name a column with an existing score.")
+    with Problems() as problems, problems.noting("dataset.comparator: "):
+        scores = numbers_in(column)
+    if (np.abs(scores) > ANY_SCALE[-1]).any():
+        raise UserError(
+            f"dataset.comparator: '{name}' passes {ANY_SCALE[-1]:,.0f}, beyond which scores are not told "
+            "apart. Scale it down with dataset.multiply, or list a mark in dataset.missing."
+        )
+    return scores
 
 
 def _complete(details: pd.DataFrame, name: str, key: str) -> Coded:

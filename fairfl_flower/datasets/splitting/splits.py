@@ -131,7 +131,8 @@ def layout_of(source: Source, settings: DatasetSettings) -> Layout:
             layout.given[marked] = split
     defaults = {"patient": settings.patient or source.patient, "site": settings.site or source.site}
     settings = settings.model_copy(update=defaults)
-    if not (keys := [key for key in ("groups", "patient", "site", "split") if getattr(settings, key)]):
+    roles = ("groups", "audit", "comparator", "patient", "site", "split")
+    if not (keys := [key for key in roles if getattr(settings, key)]):
         return layout
     if source.details is None:
         remedy = "Name the table in dataset.table." if settings.name == "image-folder" else "Remove it."

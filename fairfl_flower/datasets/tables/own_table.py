@@ -67,7 +67,8 @@ def corrected(
         general = [] if fold(name) in map(fold, ids) else settings.marks.get(EVERY_COLUMN, [])
         if changes := recode.get(name, {}) | dict.fromkeys([*general, *marks.get(name, [])], ""):
             frame[name] = _replaced(frame[name], changes)
-    levels = [settings.label, *(name for name, edges in settings.group_columns if not edges)]
+    attributes = settings.group_columns + settings.audit_columns
+    levels = [settings.label, *(name for name, edges in attributes if not edges)]
     plain = {fold(name) for name in levels if name}
     frame = typed(frame, set(map(fold, kept)), str(origin), cells.decimal_commas, plain)
     with Problems() as problems:

@@ -109,12 +109,20 @@ def _what_leaves(experiment: Experiment) -> Iterator[str]:
         "Once: the names of the classes, groups and columns, a column's common categories, the number of "
         "records, and the inputs' means and spreads."
     )
-    scores = "" if experiment.privacy.epsilon else ", with histograms of the model's scores"
+    scores = ", with histograms of the model's scores" + " if there are two classes" * bool(
+        experiment.privacy.epsilon
+    )
     if experiment.only_evaluates:
         yield f"Once: by group, the number of records tested, those predicted right, and their loss{scores}."
     else:
         yield from _of_training(experiment, [each.local for each in halves.members])
         yield f"At the end: the same counts for the test records{scores}."
+    if experiment.decision and experiment.decision.is_fitted:
+        yield "At the end, to fit the decision: histograms of the model's scores on the validation records."
+    if audited := [name for name, _ in experiment.dataset.audit_columns]:
+        yield f"The values of {', '.join(audited)} that occur, and the same test results for each of them."
+    if experiment.dataset.comparator:
+        yield f"By group, a fine histogram of the test records' {experiment.dataset.comparator}."
     if any(":" in name for name in (experiment.model.name, *(each.name for each in halves.members))):
         yield "Whatever else the imported code sends. The site file allows it; read it before you approve."
     else:

@@ -25,7 +25,6 @@ from fairfl_flower.inference.onnx.graph import INPUTS, OPSET, PREDICTION, PROBAB
 from fairfl_flower.inference.reading import as_at_site
 from fairfl_flower.inference.trained import TrainedModel
 from fairfl_flower.models.trees import BoostedTrees
-from fairfl_flower.tasks import task_of
 
 TOLERANCE = 1e-3
 
@@ -46,15 +45,16 @@ class _Scaled(nn.Module):
         self.register_buffer("mean", per_channel(trained.schema.mean, batch))
         self.register_buffer("std", per_channel(trained.schema.std, batch))
         self.model = trained.model.to(memory_format=torch.contiguous_format)
-        self.task, self.decides = task_of(trained.schema), decides
+        self.probabilities, self.rule, self.decides = trained.probabilities, trained.rule, decides
 
     def forward(self, inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         logits = self.model((inputs - self.mean) / self.std)
-        return (self.task.probabilities(logits), logits.argmax(dim=1))[: 1 + self.decides]
+        predicted = self.rule.predicted(logits) if self.rule else logits.argmax(dim=1)
+        return (self.probabilities(logits), predicted)[: 1 + self.decides]
 
 
 def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
-    schema, network = trained.schema, _Scaled(trained, decides=raw).eval()
+    schema, network = trained.schema, _Scaled(trained, decides=raw or trained.rule is not None).eval()
     steps, result = Steps("read"), None
     if raw and schema.kind == "table":
         result, samples = _from_rows(steps, schema, _reading(trained.experiment.dataset, site))
@@ -75,6 +75,8 @@ def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
         model = steps.before(model, result)
     model.metadata_props.add(key="fairfl.schema", value=schema.model_dump_json())
     model.metadata_props.add(key="fairfl.classes", value=json.dumps(schema.classes))
+    if trained.rule:
+        model.metadata_props.add(key="fairfl.decision", value=trained.rule.model_dump_json())
     content = model.SerializeToString()
 
     onnxruntime.disable_telemetry_events()

@@ -1,0 +1,111 @@
+"""Fits `decision` on the sites' validation scores, in one exchange before the test."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import add
+
+import numpy as np
+from flwr.app import MessageType
+
+from fairfl_flower.clients.closing import VALIDATION_SCORES, positive_of
+from fairfl_flower.config.decision import DecisionSettings
+from fairfl_flower.datasets.names import some
+from fairfl_flower.federation.round import Round
+from fairfl_flower.metrics import operating_point
+from fairfl_flower.metrics.ranking import Ranking
+from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.protocol.rule import Rule
+from fairfl_flower.trees import Tree, Weights
+
+# The fewest validation cases on which a site gets a threshold of its own.
+MIN_CASES = 10
+# Beyond these log-odds, a probability would round to 0 or 1.
+LIMIT = 35
+MORE_CASES = "Raise dataset.validation_share."
+
+
+def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
+    """Leaves the rules in the round."""
+    federation = round.federation
+    if not ((settings := federation.experiment.decision) and settings.is_fitted):
+        return
+
+    def parse(_: str, reply: Tree) -> ScoreCounts | None:
+        return reply["scores"] and ScoreCounts.from_tree(reply["scores"], 2)
+
+    requests = (
+        round.exchange.request(
+            site, MessageType.QUERY, {"model": model_for(site), "topic": VALIDATION_SCORES}
+        )
+        for site in federation.sites
+    )
+    scores = {
+        site: each for site, each in round.collect(round.exchange.send(requests), parse).items() if each
+    }
+    if silent := [site for site in federation.sites if site not in scores]:
+        round.warnings.append(
+            f"decision: {len(silent)} of {len(federation.sites)} sites sent no validation scores, so the fit "
+            "leaves them out. A site sends none if privacy.min_count withholds a group, or it has no budget."
+        )
+    blank = Rule(positive=positive_of(settings, federation.schema))
+    round.rule, round.rules = fit_rules(settings, blank, scores, round.warnings.append)
+
+
+def fit_rules(
+    settings: DecisionSettings, blank: Rule, scores: Mapping[str, ScoreCounts], warn: Callable[[str], None]
+) -> tuple[Rule | None, dict[str, Rule]]:
+    """The shared rule, and the sites' own. A site's scores have two groups: the rest, and the positives."""
+    pooled = reduce(add, scores.values()) if scores else None
+    whole = pooled.ranking(1) if pooled else None
+    if not (pooled and whole and whole.stands_out(whole.positives) and whole.stands_out(whole.negatives)):
+        warn(
+            "decision was not applied: the validation splits hold no cases of one kind, or too few to stand "
+            f"out from privacy noise. The results are the model's own. {MORE_CASES}"
+        )
+        return None, {}
+    rankings = {site: each.ranking(1) for site, each in scores.items()} if settings.by == "site" else {}
+    shared, own = blank, dict.fromkeys(rankings, blank)
+    if settings.calibrate:
+        slope, (intercept,) = operating_point.platt([whole])
+        shared = Rule(positive=blank.positive, slope=slope, intercept=intercept)
+        if rankings:
+            slope, intercepts = operating_point.platt(list(rankings.values()))
+            own = {
+                site: Rule(positive=blank.positive, slope=slope, intercept=intercept)
+                for site, intercept in zip(rankings, intercepts, strict=True)
+            }
+    if settings.aim is None:
+        return shared, own
+
+    needed = max(MIN_CASES, operating_point.cases_needed(settings.aim))
+    kind, cut = "positive" if settings.sensitivity else "negative", _cut(settings, whole, pooled.width)
+    if (count := _cases(settings, whole).sum()) < needed:
+        warn(f"decision: the threshold rests on only {count:.0f} {kind} validation cases. {MORE_CASES}")
+    cuts = {
+        site: _cut(settings, each, scores[site].width)
+        for site, each in rankings.items()
+        if (cases := _cases(settings, each)).sum() >= needed and each.stands_out(cases)
+    }
+    if few := [site for site in rankings if site not in cuts]:
+        warn(
+            f"decision: {some(few)} had too few {kind} validation cases (it takes {needed}) for a threshold "
+            f"of their own, and use the shared one. {MORE_CASES}"
+        )
+    return _cut_at(shared, cut), {site: _cut_at(rule, cuts.get(site, cut)) for site, rule in own.items()}
+
+
+def _cases(settings: DecisionSettings, ranking: Ranking) -> np.ndarray:
+    return ranking.positives if settings.sensitivity else ranking.negatives
+
+
+def _cut(settings: DecisionSettings, ranking: Ranking, width: int) -> float:
+    find = (
+        operating_point.cut_for_sensitivity if settings.sensitivity else operating_point.cut_for_specificity
+    )
+    return find(ranking, settings.aim or 0, width)
+
+
+def _cut_at(rule: Rule, cut: float) -> Rule:
+    """`cut` is in the model's own log-odds."""
+    odds = np.clip(rule.slope * cut + rule.intercept, -LIMIT, LIMIT)
+    return rule.model_copy(update={"threshold": float(1 / (1 + np.exp(-odds)))})
