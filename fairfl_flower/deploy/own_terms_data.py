@@ -58,4 +58,5 @@ def _in_bins(coding: Coding, own_edges: list[float], edges: list[float]) -> Codi
     attribute, codes = coding
     values = [np.nextafter(own_edges[0], -np.inf), *own_edges] if own_edges else attribute.levels
     binned, bins = attribute_of(pd.Series(values, name=attribute.name), edges)
-    return binned.model_copy(update={"missing": attribute.missing}), np.append(bins, -1)[codes]
+    missing = attribute.missing or binned.missing
+    return binned.model_copy(update={"missing": missing}), np.append(bins, -1)[codes]

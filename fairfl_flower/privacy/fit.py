@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from fairfl_flower.datasets.names import fold, places
+from fairfl_flower.datasets.names import columns_named, places
 from fairfl_flower.datasets.schema import Description, Schema
 from fairfl_flower.privacy.failures import Refusal
 
@@ -27,8 +27,10 @@ def _misfits(schema: Schema, told: Description) -> Iterator[str]:
     strata = (sum if schema.apart else math.prod)([len(each.titles) for each in schema.attributes])
     if (len(schema.strata), len(schema.groups)) != (strata, strata * len(schema.classes)):
         yield "groups"
-    holds = {fold(column.name): column.holds for column in told.columns}
+    holds = {column.name: column.holds for column in told.columns}
     for feature in schema.features:
         needed = "numbers" if feature.categories is None else "text"
-        if holds.get(fold(feature.name)) not in (needed, "nothing"):
+        # As `encode` finds it. One that the site lacks is missing in every row.
+        found = columns_named([feature.name], holds)
+        if not (holds[found[0]] in (needed, "nothing") if found else feature.flags_missing):
             yield f"feature '{feature.name}'"

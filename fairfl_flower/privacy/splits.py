@@ -24,9 +24,11 @@ SURELY_GIVEN = 5
 
 
 def planned_sizes(data: SiteData, settings: DatasetSettings) -> tuple[Planned, ...]:
-    """Where a record can be put in a split: by a column, or by its folder."""
-    in_folders = settings.is_own and data.source.kind != "table" and not data.shares_test_set
-    return GIVEN_SIZES if settings.split or in_folders else ()
+    """Where a record can be put in a split: by a column, by its folder, or by a user's loader."""
+    source = data.source
+    can_mark = source.kind != "table" or source.test is not None or source.validation is not None
+    marks = settings.is_own and can_mark and not data.shares_test_set
+    return GIVEN_SIZES if settings.split or marks else ()
 
 
 def given_splits(data: SiteData, settings: DatasetSettings, curator: Curator) -> list[str]:

@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ import fairfl_flower
 from fairfl_flower.clients import private_training
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.datasets.schema import Description, agree
+from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.summaries import Feature
 from fairfl_flower.deploy.bundle import Bundle
 from fairfl_flower.deploy.site_data import check_site
@@ -165,6 +167,47 @@ def test_a_schema_is_checked_against_the_description_and_not_the_rows(neighbours
     assert "does not fit the description" in one
 
 
+def test_a_schema_may_spell_a_column_as_another_site_does_or_name_one_that_is_not_here(tmp_path):
+    table = stays().rename(columns={"weight": "body_weight"})
+    site = Site(tmp_path / "site", table, {"drop": ["hiv", "person", "part"]})
+    told = Description.model_validate(site.describe({"privacy.epsilon": 100}))
+    [weight] = (each for each in told.columns if each.name == "body_weight")
+    theirs = tuple(weight.model_copy(update={"name": name}) for name in ("Body Weight", "height"))
+    schema = agree({"south": told.model_copy(update={"columns": theirs}), "north": told})
+    assert isinstance(site.ask("train", schema, **training(schema)), dict)
+    # Whatever its spelling, text is not read as numbers: that would fail on some records only.
+    ward = Feature(name="Wa_rd", flags_missing=True)
+    schema = schema.model_copy(update={"features": (ward, *schema.features[1:])})
+    assert "does not fit" in site.ask("train", schema, **training(schema) | {"round": 2})
+
+
+def test_a_listed_value_that_falls_in_no_bin_fails_on_no_record(neighbours):
+    own = {"groups": ["sex"], "recode": {"sex": {"F": "1", "M": "2"}}, "split": "part", "features": "age"}
+    _, both = neighbours(own, {"sex": "Null"}, values={"sex": ["1", "2", "null"]})
+    schema = schema_of(both(lambda site: site.describe({"dataset.groups": [{"sex": [2]}]}))[0])
+    one, other = both(lambda site: site.ask("train", schema, **training(schema)))
+    assert "update" in one
+    assert outline(one) == outline(other)
+
+
+def test_one_record_that_a_loader_marks_as_test_moves_no_other(tmp_path):
+    sizes = []
+    for marked in (0, 1):
+        own = {"name": f"tests.privacy.test_gate:marking_{marked}", "groups": [], "test_share": 0.5}
+        site = Site(tmp_path / str(marked), stays(), own)
+        asked = {f"dataset.{key}": own[key] for key in ("name", "test_share")}
+        sizes.append(site.describe(asked)["examples"])
+    assert sizes[0] == pytest.approx(sizes[1], abs=500)
+
+
+def marking(count, _):
+    number = np.arange(3000)
+    return Source(clinic(3000)[["weight"]], number % 2, ("ill", "well"), test=number < count)
+
+
+marking_0, marking_1 = partial(marking, 0), partial(marking, 1)
+
+
 def test_weights_that_fail_on_one_record_alone_do_not_show_it(neighbours, monkeypatch):
     """As a method would that does not check its instruction."""
     monkeypatch.setattr(GroupWeightedSite, "start", lambda *_: None)
@@ -247,7 +290,28 @@ def test_check_says_what_a_patient_with_many_records_gets(tmp_path, records, eps
 
 COLUMNS = st.sampled_from(["hiv", "person", "part", "ward", "age", "weight", "sex", "outcome", "absent"])
 SHARES = st.sampled_from([0.2, 0.5, 1 - 1.499 / 438, 1 - 2.501 / 438, 1e-9])
-EXPERIMENTS = st.fixed_dictionaries(
+# Each would fail on the extra record, or change what is read of it, if the site took it up.
+READING = st.sampled_from(
+    [
+        {"dataset.rename": {"hiv": "ward", "ward": "hiv"}},
+        {"dataset.recode": {"outcome": {"ill": "?"}}, "dataset.unlabelled": "skip"},
+        {"dataset.recode": {"age": {"99": "old"}}},
+        {"dataset.missing": {"weight": [1e20]}},
+        {"dataset.multiply": {"weight": 1e20}},
+        {"dataset.encoding": "utf-16", "dataset.separator": "t"},
+        {"dataset.features": ["hiv", "weight"]},
+        {"dataset.features": ["ward", "Age", "absent"]},
+    ]
+)
+USES = st.sampled_from(
+    [
+        {},
+        {"strategy.with": "fedprox"},
+        {"strategy.name": "alone"},
+        {"only_evaluates": True, "dataset.test_share": 1},
+    ]
+)
+SETTINGS = st.fixed_dictionaries(
     {"strategy.name": st.sampled_from(["fedminmax", "mwr", "long-term-fairness"])},
     optional={
         **{f"dataset.{key}": COLUMNS for key in ("patient", "site", "split", "categorical", "drop")},
@@ -259,8 +323,11 @@ EXPERIMENTS = st.fixed_dictionaries(
         "seed": st.integers(0, 9),
     },
 )
-OWN_FILES = st.sampled_from(
-    [{}, {"patient": "person"}, {"split": "part"}, {"split": "part", "patient": "person"}]
+EXPERIMENTS = st.builds(lambda given, reading, use: given | reading | use, SETTINGS, READING, USES)
+OWN_FILES = st.builds(
+    dict.__or__,
+    st.sampled_from([{}, {"patient": "person"}, {"split": "part"}, {"split": "part", "patient": "person"}]),
+    st.sampled_from([{}, {"features": ["weight", "ward"], "missing": {"ward": ["attic"]}}]),
 )
 EXTRA_ROWS = st.fixed_dictionaries({"part": st.sampled_from(["train", "validation", "test"])})
 
@@ -307,6 +374,8 @@ def outline(reply):
 )
 @given(OWN_FILES, EXTRA_ROWS, st.sampled_from([1000, 1000, 1000, 3, 0.01]), EXPERIMENTS, st.data())
 @example({}, {}, 0.01, {"dataset.site": "hiv"}, None)
+@example({}, {}, 1000, {"dataset.folds": 2, "privacy.epsilon": None}, None)
+@example({}, {}, 1000, {"dataset.offered_as": "absent"}, None)
 def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, row, budget, experiment, data):
     sites, both = neighbours(own, row, epsilon=budget)
 
@@ -330,5 +399,6 @@ def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, ro
         weights = np.ones(len(honest.groups) - data.draw(st.sampled_from([0, 0, 1])))
         request = training(honest, data.draw(st.sampled_from([1, 1e15, np.nan])), p=weights, weights=weights)
         topic = {"mwr": "likelihoods", "fedminmax": "group_sizes"}.get(experiment["strategy.name"], "context")
-        request |= {"round": round, "topic": topic}
+        offsets = data.draw(st.sampled_from([None, [0.0, 1e38], [0.0] * 3]))
+        request |= {"round": round, "topic": topic, "offsets": offsets}
         compared(lambda site, asked=(kind, schema), request=request: site.ask(*asked, **request))
