@@ -61,7 +61,7 @@ class Shortfall:
     @property
     def strength(self) -> float:
         """The z statistic, with Yates's correction, by which gaps are ranked."""
-        return (self.size - self._step / 2) / (self._deviation_if_alike or math.inf)
+        return (self.size - self._step / 2) / (self._deviation((self.own + self.others).rate) or math.inf)
 
     @property
     def is_sure(self) -> bool:
@@ -81,9 +81,10 @@ class Shortfall:
         no rate of their own.
         """
         normal, size = NormalDist(), max(self.size, SMALLEST_GAP)
-        reach = (
-            normal.inv_cdf(1 - ALPHA / 2 / self.comparisons) + normal.inv_cdf(POWER)
-        ) * self._deviation_if_alike
+        # Two rates that differ so much cannot both be 0 or 1.
+        rate = min(max((self.own + self.others).rate, size / 2), 1 - size / 2)
+        z = normal.inv_cdf(1 - ALPHA / 2 / self.comparisons) + normal.inv_cdf(POWER)
+        reach = z * self._deviation(rate)
         growth = ((reach + math.sqrt(reach**2 + 2 * size * self._step)) / (2 * size)) ** 2
         return max(math.ceil((growth - 1) * self.own.n), 1)
 
@@ -91,9 +92,8 @@ class Shortfall:
     def _step(self) -> float:
         return 1 / self.own.n + 1 / self.others.n
 
-    @property
-    def _deviation_if_alike(self) -> float:
-        rate = (self.own + self.others).rate
+    def _deviation(self, rate: float) -> float:
+        """Of the gap, if both had this rate."""
         noise = sum(each.variance / each.n**2 for each in (self.own, self.others))
         return math.sqrt(rate * (1 - rate) * self._step + noise * (rate**2 + (1 - rate) ** 2))
 

@@ -49,8 +49,8 @@ def _sites(results: Breakdown) -> Iterator[Statement]:
     sure = list(islice((gap for gap in results.site_gaps if gap.shortfall.is_sure), MAX_SITE_FINDINGS + 1))
     yield from _findings(results, sure, MAX_SITE_FINDINGS)
     if results.site_gaps and not sure:
-        nearest, detail = results.site_gaps[0], ""
-        if nearest.shortfall.interval[1] > SMALLEST_GAP:
+        nearest, detail = next((gap for gap in results.site_gaps if gap.shortfall.size), None), ""
+        if nearest and nearest.shortfall.interval[1] > SMALLEST_GAP:
             detail = f"This comes nearest. {_counts(results, nearest)} {_what_would_settle(results, nearest)}"
         yield Statement("fact", _no_gap(results, "sites"), detail)
 

@@ -42,6 +42,11 @@ def test_groups_that_are_served_alike_seldom_give_a_finding(rate):
     assert false <= 0.05 * 400
 
 
+def test_perfect_scores_on_a_few_examples_are_far_from_settled():
+    # 95% against 100% takes about 190 in each group.
+    assert Shortfall(Tally(35, 35), Tally(35, 35), 1).examples_needed == pytest.approx(155, abs=10)
+
+
 def test_the_examples_needed_would_mostly_settle_it():
     rng, unsettled = np.random.default_rng(0), Shortfall(Tally(12, 20), Tally(75, 100), 2)
     n = 20 + unsettled.examples_needed
