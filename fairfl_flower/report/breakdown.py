@@ -79,7 +79,7 @@ class Breakdown:
     def of(cls, summary: Summary, naming: Naming) -> Self:
         pooled, classes = None if summary.shared_test_set else summary.overall, naming.classes
         attributes = _by_attribute(pooled, naming) if pooled else []
-        sites = Table(SITE, {name: _whole(site, naming) for name, site in summary.sites.items()})
+        sites = Table(SITE, {name: by_class(site, naming) for name, site in summary.sites.items()})
         within = {name: _by_attribute(site, naming) for name, site in summary.sites.items()}
 
         # The pooled groups are the first question. The sites come second, and bear the cost of both.
@@ -98,7 +98,7 @@ class Breakdown:
         return cls(
             summary,
             naming,
-            _whole(pooled, naming) if pooled else None,
+            by_class(pooled, naming) if pooled else None,
             attributes,
             Table(", ".join(naming.attributes), strata) if strata else None,
             sites,
@@ -117,7 +117,7 @@ class Breakdown:
         return self.positive and next(name for name in self.naming.classes if name != self.positive)
 
 
-def _whole(site: Site, naming: Naming) -> Row:
+def by_class(site: Site, naming: Naming) -> Row:
     row = Row(figures=site)
     for group, cell in site.groups.items():
         row.add(naming.groups.get(group, (group, ""))[0], cell, site.count_noise)
@@ -166,7 +166,7 @@ def _gaps(table: Table, classes: Iterable[str], comparisons: int, site: str | No
         held = _held(table, outcome)
         total = sum(held.values(), Tally())
         for name, own in held.items() if len(held) > 1 else ():
-            against = next(each for each in table.rows if each != name) if len(table.rows) == 2 else None
+            against = next(each for each in held if each != name) if len(held) == 2 else None
             yield Gap(outcome, table.title, name, against, Shortfall(own, total - own, comparisons), site)
 
 

@@ -8,6 +8,8 @@ from statistics import NormalDist, fmean, variance
 from typing import NamedTuple, Self
 
 from fairfl_flower.metrics.gaps import ALPHA, Tally
+from fairfl_flower.report.breakdown import by_class
+from fairfl_flower.report.naming import Naming
 from fairfl_flower.report.summary import Site, Summary, read_summary
 
 ALONE, POOLED = "alone", "pooled"
@@ -28,13 +30,15 @@ class Scored:
     auc: float | None
     auc_error: float | None
     training_examples: int
+    rarest_class: int
 
     @classmethod
-    def of(cls, site: Site) -> Self:
+    def of(cls, site: Site, naming: Naming) -> Self:
         groups = [Tally(cell.correct or 0, cell.n or 0, site.count_noise**2) for cell in site.groups.values()]
         bounds = site.ci.get("auc")
         error = bounds and (bounds[1] - bounds[0]) / 2 / NormalDist().inv_cdf(1 - ALPHA / 2)
-        return cls(groups, site.auc, error or None, site.training_examples or 0)
+        rarest = min((each.n for each in by_class(site, naming).tallies.values() if each.n), default=1)
+        return cls(groups, site.auc, error or None, site.training_examples or 0, rarest)
 
 
 class Tested(NamedTuple):
@@ -47,13 +51,16 @@ class Tested(NamedTuple):
     def read(cls, folder: Path, summary: Summary) -> Self:
         folds = [folder / "folds" / str(number) for number in range(1, len(summary.folds) + 1)]
         kept = folds if all((each / "summary.json").exists() for each in folds) else []
-        return cls(_by_place(summary), [_by_place(read_summary(each)) for each in kept])
+        naming = Naming.read(folder, summary)
+        return cls(_by_place(summary, naming), [_by_place(read_summary(each), naming) for each in kept])
 
 
-def _by_place(summary: Summary) -> dict[Place, Scored]:
+def _by_place(summary: Summary, naming: Naming) -> dict[Place, Scored]:
     sites: dict[Place, Site | None] = {None: summary.overall if len(summary.sites) > 1 else None}
     sites.update(summary.sites.items())
-    scored = {name: Scored.of(site) for name, site in sites.items() if site and site.accuracy is not None}
+    scored = {
+        name: Scored.of(site, naming) for name, site in sites.items() if site and site.accuracy is not None
+    }
     if None in scored:
         trained = sum(site.training_examples or 0 for site in summary.sites.values())
         scored[None] = replace(scored[None], training_examples=trained)
@@ -140,22 +147,24 @@ def _of_counts(pairs: Sequence[_Pair], pick: Callable[[list[Tally]], Tally]) -> 
         left = [without(pair.joined, joined) - without(pair.alone, alone) for alone, joined in pair.folds]
         return variance(left) * (len(left) - 1) ** 2 / len(left)
 
-    alone, joined = (
-        [picked(pair.alone.groups) for pair in pairs],
-        [picked(pair.joined.groups) for pair in pairs],
-    )
+    alone = [picked(pair.alone.groups) for pair in pairs]
+    joined = [picked(pair.joined.groups) for pair in pairs]
     before, after = ([each.rate for each in side] for side in (alone, joined))
+    spread: tuple[float, float]
     if all(len(pair.folds) > 1 for pair in pairs):
         spread = fmean(map(jackknife, pairs)), sum(len(pair.folds) - 1 for pair in pairs)
     elif len(pairs) > 1:
         spread = _over_seeds(pairs, before, after)
     else:
-        apart = math.hypot(*(_error(side[0]) for side in (alone, joined)))
-        return Change(before[0], after[0], apart, math.inf, is_paired=False)
-    change = Change(fmean(before), fmean(after), math.sqrt(spread[0]), spread[1], is_paired=True)
+        spread = _error(alone[0]) ** 2 + _error(joined[0]) ** 2, math.inf
+    change = Change(fmean(before), fmean(after), math.sqrt(spread[0]), spread[1], spread[1] < math.inf)
     # Repeats may agree by chance, and a few examples that change sides show no more than a sign test does.
     n = fmean(min(one.n, other.n) for one, other in zip(alone, joined, strict=True))
-    least = Change(change.alone, change.joined, math.sqrt(abs(change.size) * n + 2) / n, math.inf, True)
+    return _with_error_of_at_least(change, math.sqrt(abs(change.size) * n + 2) / n)
+
+
+def _with_error_of_at_least(change: Change, error: float) -> Change:
+    least = replace(change, error=error, degrees=math.inf)
     return max(change, least, key=lambda each: each.interval()[1] - each.interval()[0])
 
 
@@ -172,10 +181,13 @@ def _of_auc(pairs: Sequence[_Pair]) -> Change | None:
         spread = by_fold, sum(len(pair.folds) - 1 for pair in pairs)
     elif len(pairs) > 1 and not pairs[0].folds:
         spread = _over_seeds(pairs, before, after)
-    if spread[0] > 1e-12:
-        return Change(fmean(before), fmean(after), math.sqrt(spread[0]), spread[1], is_paired=True)
-    apart = fmean(math.hypot(pair.alone.auc_error or 0.5, pair.joined.auc_error or 0.5) for pair in pairs)
-    return Change(fmean(before), fmean(after), apart, math.inf, is_paired=False)
+    if spread[0] < 1e-12:
+        errors = [(pair.alone.auc_error or 0.5, pair.joined.auc_error or 0.5) for pair in pairs]
+        spread = fmean(one**2 + other**2 for one, other in errors), math.inf
+    change = Change(fmean(before), fmean(after), math.sqrt(spread[0]), spread[1], spread[1] < math.inf)
+    # As for a sign test, under six examples of the rarest class settle nothing.
+    n = fmean(pair.alone.rarest_class for pair in pairs)
+    return _with_error_of_at_least(change, abs(change.size) * math.sqrt(n + 2) / n)
 
 
 def _over_seeds(pairs: Sequence[_Pair], before: Sequence[float], after: Sequence[float]) -> tuple[float, int]:

@@ -39,7 +39,8 @@ class Joining:
         if len(sites) <= MAX_ROWS:
             return list(sites)
         return sorted(
-            sites, key=lambda name: min(each.interval()[1] for each in sites[name].changes.values())
+            sites,
+            key=lambda name: min(each.size / (each.error or 1) for each in sites[name].changes.values()),
         )
 
     def changes(self, measure: str) -> list[tuple[str, Change]]:
@@ -64,7 +65,9 @@ class Joining:
         return replace(self, places=places, is_partial=places != self.places)
 
     def statements(self) -> list[Statement]:
-        return [*self._losers(), *self._winners(), *self._together()]
+        by_site, together = [*self._losers(), *self._winners()], [*self._together()]
+        # Many sites are mostly small ones, of which little can be said one by one.
+        return together + by_site if self.site_count > MAX_ROWS else by_site + together
 
     def _with_verdict(self, verdict: str, alpha: float = ALPHA) -> dict[str, str]:
         """Each such site, and in what respect. The largest changes come first."""
@@ -89,7 +92,8 @@ class Joining:
                 caution += f", but not for {listed(sure, MAX_NAMED)}"
             yield Statement(
                 "finding" if sure else "open",
-                f"Worse off with {self.strategy} than alone: {listed(losers.values(), MAX_NAMED)}.",
+                f"{'Worse' if sure else 'Possibly worse'} off with {self.strategy} than alone: "
+                f"{listed(losers.values(), MAX_NAMED)}.",
                 f"{caution}. In points: {listed(figures, MAX_NAMED)}.",
             )
             return

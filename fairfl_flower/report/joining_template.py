@@ -33,7 +33,7 @@ JOINING = r"""
 <div class="charts">
 {% for measure, title in shown.measures.items() if shown.changes(measure) %}
 {% set changes = shown.changes(measure) %}
-<figure><figcaption>{{ title }}: {{ changes|length|counted("site") }}, from loss to gain</figcaption>
+<figure><figcaption>{{ title }}, {{ changes|length|counted("site") }}</figcaption>
 <svg viewBox="0 0 320 176" role="img" aria-label="Each site's change in {{ title }}">
 {% for points in (-100, -50, 0, 50, 100) %}
 <path {{ 'class="grid"'|safe if points else 'stroke="#1b1f24"'|safe }} d="M48,{{ 88 - 0.8 * points }}H308"/>
@@ -59,7 +59,8 @@ JOINING = r"""
 <p class="lead {{ each.kind }}"><b>{{ each.headline }}</b> {{ each.detail }}</p>
 {% endfor %}
 {% if names|length > max_rows %}{{ all_sites(shown) }}
-<p>The table has the {{ max_rows }} sites that lose most surely.</p>
+<p>The charts run from the greatest loss to the greatest gain. The table has the {{ max_rows }} sites that
+come nearest to a sure loss.</p>
 {% endif %}
 {{ table(shown, [none] * (none in shown.places) + names[:max_rows]) }}
 {% if max_rows < names|length <= max_listed %}

@@ -10,6 +10,7 @@ from fairfl_flower.report.formats import counted, interval, percent, score, scor
 from fairfl_flower.report.summary import Figures
 
 MAX_FINDINGS, MAX_SITE_FINDINGS, MAX_OPEN = 6, 3, 3
+HANDFUL = 5
 
 
 class Statement(NamedTuple):
@@ -30,8 +31,10 @@ def lead(results: Breakdown) -> list[Statement]:
 
 
 def _pooled(results: Breakdown) -> Iterator[Statement]:
-    # Missed cases matter most.
-    gaps = sorted(results.pooled_gaps, key=lambda gap: gap.outcome != results.positive)
+    # Missed cases matter most, and a handful of examples least.
+    gaps = sorted(
+        results.pooled_gaps, key=lambda gap: (gap.outcome != results.positive, gap.shortfall.own.n < HANDFUL)
+    )
     sure = [gap for gap in gaps if gap.shortfall.is_sure]
     yield from _findings(results, sure, MAX_FINDINGS)
     told = {(gap.table, gap.outcome) for gap in sure}

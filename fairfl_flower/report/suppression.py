@@ -11,6 +11,9 @@ from fairfl_flower.metrics.gaps import Tally
 from fairfl_flower.report.breakdown import SITE, Breakdown, Gap, Row, Table
 from fairfl_flower.report.summary import Figures
 
+# Hidden rows that are named in the row of their sum.
+MAX_NAMED = 3
+
 
 def to_hide(sizes: Mapping[str, int], fewest: int) -> set[str]:
     """The cells under `fewest`, empty ones too, and the next smallest until their sum tells little."""
@@ -41,8 +44,8 @@ def suppressed(results: Breakdown, fewest: int) -> Breakdown:
     classes, overall = results.naming.classes, results.overall
     # A table that lacks some withheld examples would give their number by its total.
     whole = [table for table in results.attributes if _adds_up(table, results)]
-    attributes = [_without_small(table, classes, fewest) for table in whole]
-    sites = _without_small(results.sites, classes, fewest)
+    attributes = [_without_small(table, classes, fewest, is_pooled=True) for table in whole]
+    sites = _without_small(results.sites, classes, fewest, is_pooled=bool(overall))
     hides = any(map(_hides, [results.sites, *whole], [sites, *attributes], repeat(classes)))
     if not _adds_up(results.sites, results) or (hides and _follows_sites(results)):
         sites = Table(SITE, {})
@@ -71,17 +74,23 @@ def suppressed(results: Breakdown, fewest: int) -> Breakdown:
     )
 
 
-def _without_small(table: Table, classes: tuple[str, ...], fewest: int) -> Table:
+def _without_small(table: Table, classes: tuple[str, ...], fewest: int, is_pooled: bool) -> Table:
     kept: dict[str, dict[str, Tally]] = {name: {} for name in table.rows}
+    joined: dict[str, Row] = {}
     for outcome in classes:
         sizes = {
             name: each.n if (each := row.tallies.get(outcome)) else 0 for name, row in table.rows.items()
         }
-        for name in sizes.keys() - to_hide(sizes, fewest):
+        hidden = to_hide(sizes, fewest)
+        for name in sizes.keys() - hidden:
             kept[name][outcome] = table.rows[name].tallies[outcome]
-    return Table(
-        table.title, {name: _row(table.rows[name], own, len(classes)) for name, own in kept.items() if own}
-    )
+        if is_pooled and hidden and len(hidden) < len(sizes):
+            # Their sum is no secret, as the total less the other rows.
+            rest = Table("", {name: row for name, row in table.rows.items() if name in hidden})
+            title = " or ".join(rest.rows) if len(hidden) <= MAX_NAMED else "The others together"
+            joined.setdefault(title, Row()).tallies[outcome] = rest.total(outcome)
+    shown = {name: _row(table.rows[name], own, len(classes)) for name, own in kept.items() if own}
+    return Table(table.title, shown | joined)
 
 
 def _row(row: Row, tallies: dict[str, Tally], classes: int) -> Row:
@@ -96,7 +105,7 @@ def _row(row: Row, tallies: dict[str, Tally], classes: int) -> Row:
 
 
 def _hides(before: Table, after: Table, classes: tuple[str, ...]) -> bool:
-    return sum(len(row.tallies) for row in after.rows.values()) < len(before.rows) * len(classes)
+    return any(len(after.rows.get(name, Row()).tallies) < len(classes) for name in before.rows)
 
 
 def _adds_up(table: Table, results: Breakdown) -> bool:

@@ -1,5 +1,7 @@
 """Each site's gain or loss from joining."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -78,6 +80,17 @@ def test_one_split_gives_an_unpaired_interval_and_says_so(tmp_path):
     assert rows["north", "wtpr"]["paired"] == "False"
     assert bounds(rows["north", "wtpr"]) == pytest.approx((-0.064, 0.024), abs=1e-3)
     assert "Lower, but within chance, in points: north" in page.text
+
+
+def test_two_patients_give_no_verdict_on_any_figure(tmp_path):
+    compared(tmp_path, {"alone": {"north": [[[(1, 1), (1, 1)]]]}, "mwr": {"north": [[[(0, 1), (0, 1)]]]}})
+    for name, auc, bounds in (("alone", 1, [0.2, 1]), ("mwr", 0, [0, 0.8])):
+        summary = json.loads((file := tmp_path / name / "seed-0" / "summary.json").read_text())
+        summary["sites"]["north"] |= {"auc": auc, "ci": {"auc": bounds}}
+        file.write_text(json.dumps(summary))
+    report_of(tmp_path)
+    rows = read_csv(tmp_path / "joining.csv")
+    assert [(float(row["difference"]), row["verdict"]) for row in rows] == [(-1, "not settled")] * 3
 
 
 def test_many_sites_are_drawn_and_small_ones_are_not_shared(tmp_path):

@@ -59,6 +59,7 @@ def test_nothing_on_the_page_or_card_depends_on_a_small_cell(tmp_path):
     assert files[0] == files[1]
     assert [page.row(f"sex = {level}")[0] for level in "XY"] == ["not shown"] * 2
     assert page.row("sex = F")[0].startswith("62% 50 of 80")
+    assert page.row("sex = X or sex = Y")[0].startswith("74% 20 of 27")
     assert "No gap between groups is established in the cells that are shown" in page.text
 
 
