@@ -99,7 +99,7 @@ def test_many_sites_are_drawn_and_small_ones_are_not_shared(tmp_path):
 
     page, _ = compared(tmp_path, {"alone": sites(10), "mwr": sites(60)})
     assert "Better off: 20 of 21 sites" in page.text
-    assert "Accuracy: 21 sites, from loss to gain" in page.text
+    assert "Accuracy, 21 sites" in page.text
     assert "tiny" in page.text
     assert "To share the results" in page.text
     copy = Page(tmp_path / "report-shareable.html")
