@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.deploy.control import Control, ServerDown
 from fairfl_flower.deploy.deployed_run import Deployment, progress_of
 from fairfl_flower.deploy.oversight.approvals import SHOWN_DIGITS
-from fairfl_flower.deploy.oversight.waiting_grid import awaited_sites
+from fairfl_flower.deploy.oversight.waiting_grid import wait_in
 from fairfl_flower.deploy.server_folder import ServerFolder
 from fairfl_flower.errors import Mistake, RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
@@ -112,6 +112,7 @@ class Follower:
         self.finished = -1
         self.connected: list[str] | None = None
         self.awaited: list[str] = []
+        self.left_out: set[str] = set()
 
     def follow(self, control: Control, run: int) -> None:
         """Until the ServerApp lets go of the folder: Flower takes a minute to notice one that was killed."""
@@ -144,7 +145,9 @@ class Follower:
             )
 
     def _tell_awaited(self) -> None:
-        if (awaited := awaited_sites(self.folder.checkpoints)) and awaited != self.awaited:
+        awaited, left_out = wait_in(self.folder.checkpoints)
+        self._tell_left_out(left_out)
+        if awaited and awaited != self.awaited:
             logger.info(
                 "Waiting for approval at %s. There, `fairfl approve BUNDLE` shows it as run %s.",
                 some(awaited, 10),
@@ -152,13 +155,18 @@ class Follower:
             )
         self.awaited = awaited
 
+    def _tell_left_out(self, reasons: Mapping[str, str]) -> None:
+        for site, reason in reasons.items():
+            if site not in self.left_out:
+                self.left_out.add(site)
+                logger.warning("%s takes no part: %s.", site, reason.rstrip("."))
+
     def _tell_rounds(self, finished: int | None) -> None:
         if finished is None or finished <= self.finished:
             return
         if self.finished < 0:
             tell_disagreements(self.folder)
-            for site, reason in self.folder.left_out.items():
-                logger.warning("%s takes no part: %s.", site, reason.rstrip("."))
+            self._tell_left_out(self.folder.left_out)
         # A resumed run's earlier rounds are not told again.
         for number, journal in self.folder.finished_rounds(
             finished if self.finished < 0 else self.finished + 1

@@ -57,8 +57,11 @@ def overruled(asked: Experiment, site: SiteFile) -> tuple[str, ...]:
 
 def record_request(asked: Experiment, experiment_state: Path) -> None:
     """So that the site's operator can see what it was asked to do, whether or not it agrees."""
-    file = experiment_state / "experiment.json"
-    write_atomically(file, asked.model_dump_json(indent=1))
+    file, text = experiment_state / "experiment.json", asked.model_dump_json(indent=1)
+    # A run that waits for approval asks again every minute.
+    if file.exists() and file.read_bytes() == text.encode():
+        return
+    write_atomically(file, text)
     logger.info(
         "Asked to train %r with %r. The settings are in %s.", asked.model.name, asked.strategy.name, file
     )
@@ -76,6 +79,9 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
     for key, name in (("model.name", asked.model.name), ("strategy.name", asked.strategy.name), *parts):
         if ":" in name and name not in site.imports:
             yield f"{key} '{name}' is not among the imports that its site file allows"
+    # The gate refuses it too, but only after the operator has been asked.
+    if site.approval == "manual" and site.privacy.epsilon and asked.privacy.epsilon is None:
+        yield "it has a privacy budget, so it joins only runs that set privacy.epsilon"
     if asked.dataset.name != site.dataset.name:
         yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
         return

@@ -90,7 +90,8 @@ class SealingMod:
             deployed = bool(credentials.release)
             # In simulation only when asked for, since a site's log then passes through the SuperLink.
             level = logging.ERROR if deployed else logging.DEBUG
-            logger.log(level, "%s failed: %s", site, error, exc_info=not isinstance(error, UserError))
+            did = "declined" if isinstance(error, Declined) else "failed"
+            logger.log(level, "%s %s: %s", site, did, error, exc_info=not isinstance(error, UserError))
             reply = serialise(RecordDict({FAILURE: _failure(error, deployed=deployed)}))
         return Envelope(site, sequence, seal(credentials.key, address.reply(box), reply)).to_content()
 

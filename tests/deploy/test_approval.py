@@ -1,5 +1,6 @@
 """A site with `approval: manual`, its operator at the command line, and the run that waits."""
 
+import logging
 import re
 import time
 from types import SimpleNamespace
@@ -8,13 +9,15 @@ import pytest
 import yaml
 
 from fairfl_flower import RunFailed, UserError
-from fairfl_flower.deploy import site_data
-from fairfl_flower.deploy.oversight import waiting_grid
+from fairfl_flower.deploy import site_data, submit
+from fairfl_flower.deploy.oversight import plain_words, waiting_grid
 from fairfl_flower.deploy.oversight.approvals import Approvals
 from fairfl_flower.deploy.oversight.audit_log import AuditLog
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.security.disclosure import Declined
-from tests.deploy.clinics import STUDY, clinics
+from fairfl_flower.strategies import BUILT_IN, find_method
+from tests.deploy.clinics import OWN, STUDY, clinics
+from tests.tables.made import clinic, saved
 
 RUN = "ab" * 16
 
@@ -32,7 +35,7 @@ def federation(tmp_path, monkeypatch):
 
 def answering(federation, command, *flags, site="north"):
     def operator():
-        federation.awaited = waiting_grid.awaited_sites(federation.run.checkpoints)
+        federation.awaited = waiting_grid.wait_in(federation.run.checkpoints).sites
         federation.shown = command("approve", federation.bundle(site)).out
         typed = re.search(r"fairfl approve \S+ (\S+)", federation.shown)[1]
         assert command("approve", federation.bundle(site), typed, *flags).status == 0
@@ -49,13 +52,85 @@ def test_the_run_waits_and_the_operator_sees_what_is_asked(federation, command):
     shown = " ".join(federation.shown.split())
     for words in (
         "Method mwr Model mlp Data 200 rows from",
-        "Predicts outcome: ill, well Columns age, weight, sex Groups outcome by age (cut at 65) Rounds 2.",
+        "Predicts outcome: ill, well Columns age, weight, sex Groups outcome by age (age<65, age>=65)",
+        "Rounds 2.",
         "epsilon 8 at delta 1e-05 for each record",
         "The site has spent 0; this run would bring that to about 8",
         "Each round: the model as trained here",
     ):
         assert words in shown
     assert command("approve", federation.bundle("north")).out == "Nothing is waiting.\n"
+
+
+def shown_for(federation, command, settings, **site_file):
+    table = clinic(200).rename(columns={"weight": "Body Weight"}).assign(person=lambda each: each.index // 5)
+    saved(table, federation.bundle("north") / "stays.csv")
+    federation.edit("north", dataset=OWN | {"patient": "person"}, **site_file)
+    experiment = load_experiment(settings=STUDY | settings)
+    Approvals(federation.bundle("north") / "state").admits(RUN, experiment, 0, opening=True)
+    return " ".join(command("approve", federation.bundle("north")).out.split())
+
+
+@pytest.mark.parametrize("budget", [{}, {"epsilon": 10}])
+@pytest.mark.parametrize(
+    ("asked", "columns"),
+    [
+        ({"dataset.features": ["age", "body_weight"]}, "age, body weight"),
+        ({"dataset.drop": "body_weight"}, "age, sex, ward"),
+    ],
+)
+def test_the_columns_shown_are_those_that_the_run_reads(federation, command, budget, asked, columns):
+    shown = shown_for(federation, command, asked | {"privacy.epsilon": 8}, privacy=budget)
+    assert f"columns {columns} groups" in shown.lower().replace("_", " ")
+
+
+def test_the_operator_sees_what_epsilon_does_not_cover(federation, command):
+    listed = {"epsilon": 10, "classes": ["ill", "well", "gone"], "values": {"sex": ["F", "M", None]}}
+    shown = shown_for(federation, command, {"privacy.epsilon": 8, "dataset.groups": "sex"}, privacy=listed)
+    for words in ("outcome: gone, ill, well", "M, sex missing)", "5 records has about 63", "as they are"):
+        assert words in shown
+
+
+@pytest.mark.parametrize(
+    ("asked", "words"),
+    [
+        ({}, "how often each holds a mark"),
+        ({}, "a single record's score and class"),
+        ({"training.site_offsets": True}, "an offset for each class"),
+        ({"strategy.name": "xgboost-bagging", "model.name": "xgboost"}, "values that records hold"),
+        ({"dataset.drop": "absent", "dataset.features": "absent"}, "could not take part"),
+    ],
+)
+def test_the_operator_sees_all_that_leaves(federation, command, asked, words):
+    assert words in shown_for(federation, command, asked)
+
+
+def test_every_shipped_query_is_put_in_words():
+    asked = {topic for name in BUILT_IN for topic in find_method(name).local.queries}
+    assert asked == plain_words.QUERIES.keys()
+
+
+def test_submit_says_who_is_out_already_while_it_waits(federation, command, caplog):
+    federation.edit("south", dataset=OWN | {"groups": []})
+    approve = answering(federation, command)
+
+    def operator():
+        follower = submit.Follower(federation.run, ["north", "south", "west"])
+        follower._tell_awaited()
+        follower._tell_awaited()
+        federation.operator = approve
+
+    federation.operator = operator
+    with caplog.at_level(logging.INFO):
+        federation.submit(STUDY | {"dataset.groups": "sex"})
+    for words in (
+        "south takes no part: 'sex' is not among",
+        "Waiting for approval at north.",
+        "south declined",
+    ):
+        assert caplog.text.count(words) == 1
+    # North was asked three times.
+    assert (caplog.text.count("waits for your approval"), caplog.text.count("Asked to train")) == (2, 3)
 
 
 def test_no_request_has_the_data_read_before_approval(federation, monkeypatch):
@@ -110,6 +185,9 @@ def test_a_resumed_run_needs_no_new_approval_but_a_new_one_does(federation, comm
 def test_an_experiment_that_breaks_the_site_file_troubles_no_operator(federation):
     with pytest.raises(UserError, match="north: 'ward' is not among"):
         federation.submit(STUDY | {"dataset.groups": "ward"}, sites=["north"])
+    federation.edit("north", privacy={"epsilon": 10})
+    with pytest.raises(UserError, match="north: it has a privacy budget"):
+        federation.submit(STUDY, sites=["north"])
 
 
 def test_approval_holds_against_a_server_that_skips_the_opening_or_adds_rounds(tmp_path):

@@ -65,9 +65,6 @@ class Approvals:
             application = _read(file)
         else:
             self._save(application)
-            logger.warning(
-                "Run %s waits for your approval. See it with `fairfl approve`.", application.short_id
-            )
         if application.decision == "declined":
             raise Declined("its operator declined the experiment")
         if application.decision is None and not opening:
@@ -75,6 +72,11 @@ class Approvals:
         # The closing exchange comes after the last round.
         if not 0 <= round <= experiment.training.rounds + 1:
             raise Declined(f"its operator approved {experiment.training.rounds:,} rounds, and no more")
+        if application.decision is None:
+            logger.warning(
+                "Run %s waits for your approval, and is told only that. See it with `fairfl approve BUNDLE`.",
+                application.short_id,
+            )
         return application.decision == "approved"
 
     def applications(self) -> list[Application]:

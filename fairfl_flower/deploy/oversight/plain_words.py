@@ -2,24 +2,36 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.names import fold
-from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.names import some
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.deploy.bundle import Bundle, SiteFile
 from fairfl_flower.deploy.oversight.approvals import Application
+from fairfl_flower.deploy.own_terms_data import as_the_site_holds, narrowed
 from fairfl_flower.deploy.snapshots import snapshot_of
 from fairfl_flower.deploy.terms import on_own_terms
 from fairfl_flower.errors import UserError
 from fairfl_flower.privacy.accounting import epsilon_of, whole_budget
+from fairfl_flower.privacy.exposure import patient_exposure
 from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
-from fairfl_flower.strategies import composition_of
+from fairfl_flower.strategies import composition_of, find_method
 
 WIDTH, INDENT = 100, 13
 Row = tuple[str, str]
+# What the shipped methods' queries send.
+QUERIES = {
+    "likelihoods": "each group's share of the training records",
+    "group_sizes": "the number of training records in each group",
+    "profile": "the number of training records in each group, and images' mean brightness and sharpness",
+    "imitations": "the noise or blur that makes this site's images look like another's",
+    "scores": "how many validation records each of several models predicts right",
+    "context": "the speed that the experiment gives this site",
+}
 
 
 def in_plain_words(application: Application, bundle: Bundle) -> str:
@@ -55,30 +67,33 @@ def _rows(application: Application, bundle: Bundle) -> Iterator[Row]:
         "Model",
         model.name + (", from weights trained elsewhere" if model.pretrained or model.weights else ""),
     )
-    yield from _data(snapshot_of(site.dataset, bundle.state, afresh=False).source, site, experiment.dataset)
+    data = _as_the_run_reads(experiment.dataset, site, bundle.state)
+    yield from _data(data, experiment.dataset)
     again = f" All of that {folds + 1} times, for {folds} folds and a last fit." if folds else ""
     rounds = f"{training.rounds:,}. Passes over the training records in each: {training.local_epochs:,}."
     tested = "all the records" if experiment.dataset.only_tests else "the test split"
     yield "Rounds", f"None. One test, on {tested}." if experiment.only_evaluates else rounds + again
     yield "Privacy", _privacy(experiment, site, Ledger(bundle.state / LEDGER_FILE))
-    for place, text in enumerate(_what_leaves(experiment)):
+    if epsilon := experiment.privacy.epsilon:
+        yield from (("", text) for text in patient_exposure(data, epsilon, experiment.privacy.delta))
+    for place, text in enumerate(_what_leaves(experiment, is_table=data.source.kind == "table")):
         yield "" if place else "Leaves", text
 
 
-def _data(source: Source, site: SiteFile, dataset: DatasetSettings) -> Iterator[Row]:
-    where = site.dataset.path or site.dataset.name
-    yield "Data", f"{len(source.labels):,} {'row' if source.kind == 'table' else source.kind}s from {where}"
+def _as_the_run_reads(dataset: DatasetSettings, site: SiteFile, state: Path) -> SiteData:
+    if not site.reads_on_own_terms:
+        site = site.model_copy(update={"dataset": dataset})
+    data = as_the_site_holds(snapshot_of(site.dataset, state, afresh=False).source, site)
+    return narrowed(data, site.dataset, dataset) if site.reads_on_own_terms else data
+
+
+def _data(data: SiteData, dataset: DatasetSettings) -> Iterator[Row]:
+    source, where = data.source, dataset.path or dataset.name
+    yield "Data", f"{len(data.pool):,} {'row' if source.kind == 'table' else source.kind}s from {where}"
     yield "Predicts", f"{dataset.label or 'the class'}: {', '.join(source.classes)}"
     if source.kind == "table":
-        unseen = {
-            fold(name) for name in (*dataset.drop, dataset.patient, dataset.site, dataset.split) if name
-        }
-        chosen = set(map(fold, dataset.features or source.inputs)) - unseen
-        yield "Columns", ", ".join(name for name in source.inputs if fold(name) in chosen)
-    groups = (
-        f"{name} (cut at {', '.join(f'{edge:g}' for edge in edges)})" if edges else name
-        for name, edges in dataset.group_columns
-    )
+        yield "Columns", ", ".join(source.inputs)
+    groups = (f"{each.name} ({some(each.titles, 20)})" for each, _ in data.layout.attributes)
     yield "Groups", " by ".join([dataset.label or "class", *groups])
 
 
@@ -87,8 +102,6 @@ def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:
     least = max(privacy.min_count, limits.min_count)
     small = f" Groups of under {least:,} records are not reported." if least > 1 else ""
     if privacy.epsilon is None:
-        if limits.epsilon:
-            return "None. This site has a privacy budget, so it will refuse the run even if you approve."
         return (
             f"No differential privacy: the updates and counts can reveal things about single records.{small}"
         )
@@ -99,24 +112,31 @@ def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:
     return (
         f"All figures and updates are noised: epsilon {privacy.epsilon:g} at delta {privacy.delta:g} for "
         f"each record. The site has spent {spent:.3g}; this run would bring that to about {after:.3g}"
-        f"{budget}.{small}"
+        f"{budget}. The names of the classes, groups and columns are sent as they are.{small}"
     )
 
 
-def _what_leaves(experiment: Experiment) -> Iterator[str]:
+def _what_leaves(experiment: Experiment, *, is_table: bool) -> Iterator[str]:
     halves = composition_of(experiment.strategy).halves
     yield (
         "Once: the names of the classes, groups and columns, a column's common categories, the number of "
         "records, and the inputs' means and spreads."
     )
-    scores = ", with histograms of the model's scores" + " if there are two classes" * bool(
-        experiment.privacy.epsilon
-    )
+    scores = ", with histograms of the model's scores"
+    if experiment.privacy.epsilon:
+        scores += " if there are two classes"
+    else:
+        scores += ", which are fine enough to show a single record's score and class"
+        yield "Once: the reader's notes, such as how many records it left out."
+        if is_table:
+            yield "Once: the columns with gaps or rare categories, and how often each holds a mark like -1."
     if experiment.only_evaluates:
         yield f"Once: by group, the number of records tested, those predicted right, and their loss{scores}."
     else:
         yield from _of_training(experiment, [each.local for each in halves.members])
         yield f"At the end: the same counts for the test records{scores}."
+    if experiment.training.site_offsets:
+        yield "At the end: an offset for each class, fitted on the validation records."
     if experiment.decision and experiment.decision.is_fitted:
         yield "At the end, to fit the decision: histograms of the model's scores on the validation records."
     if audited := [name for name, _ in experiment.dataset.audit_columns]:
@@ -130,14 +150,17 @@ def _what_leaves(experiment: Experiment) -> Iterator[str]:
 
 
 def _of_training(experiment: Experiment, hooks: list[type[Local]]) -> Iterator[str]:
-    if topics := [topic.replace("_", " ") for each in hooks for topic in each.queries]:
-        yield f"When the method asks: {', '.join(topics)}."
+    if topics := [QUERIES.get(topic, topic) for each in hooks for topic in each.queries]:
+        yield f"When the method asks: {'; '.join(topics)}."
     splits = "training and validation" if any(each.measures_training for each in hooks) else "validation"
     yield f"Each round: by group, the number of {splits} records, those predicted right, and their loss."
     if experiment.strategy.name == "alone":
         yield "No weights: the model stays here."
+        return
+    figures = ", with the method's own figures" if any(each.overrides("finish") for each in hooks) else ""
+    if find_method(experiment.strategy.name).grows_trees:
+        yield f"Each round: the trees grown here, which split at values that records hold{figures}."
     else:
-        figures = ", with the method's own figures" if any(each.overrides("finish") for each in hooks) else ""
         yield f"Each round: the model as trained here{figures}."
 
 

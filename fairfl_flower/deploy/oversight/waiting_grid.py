@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from flwr.app import Error, Message
 
@@ -18,6 +19,12 @@ from fairfl_flower.storage import write_atomically
 # Before a site is asked again. Each request is a line in its audit log, and the wait may last for days.
 FIRST_PAUSE, LONGEST_PAUSE = 2.0, 60.0
 WAITING_FILE = "awaiting-approval"
+
+
+class Wait(NamedTuple):
+    sites: list[str]
+    # Site -> why it is out already. The wait may last for days, in which the experiment could be mended.
+    left_out: dict[str, str]
 
 
 class WaitingGrid(FleetGrid):
@@ -34,6 +41,7 @@ class WaitingGrid(FleetGrid):
         unanswered = {request.metadata.dst_node_id: request for request in requests}
         spare = len(requests) - needed_of(len(requests), self.opening_quorum)
         patience, started, waiting = self._runtime.approval_timeout, time.monotonic(), set()
+        left_out: dict[str, str] = {}
         # Left by a server that was killed while it waited.
         (self._scratch / WAITING_FILE).unlink(missing_ok=True)
         while True:
@@ -44,17 +52,18 @@ class WaitingGrid(FleetGrid):
                 # A site may well be restarted while its operator decides.
                 elif not (place in waiting and reply.has_error() and reply.error.code == ABSENT):
                     waiting.discard(place)
+                    if reply.has_error():
+                        left_out[self.sites[place]] = str(reply.error.reason)
+                        spare -= 1
                     yield reply
-                    spare -= reply.has_error()
                     del unanswered[place]
             spare -= len(unanswered.keys() - waiting)
             unanswered = {place: unanswered[place] for place in sorted(waiting)}
             waited = time.monotonic() - started
             if not waiting or spare < 0 or waited >= patience:
                 break
-            write_atomically(
-                self._scratch / WAITING_FILE, json.dumps([self.sites[each] for each in unanswered])
-            )
+            wait = Wait([self.sites[each] for each in unanswered], left_out)
+            write_atomically(self._scratch / WAITING_FILE, json.dumps(wait))
             time.sleep(min(max(waited / 10, FIRST_PAUSE), LONGEST_PAUSE, patience - waited))
         (self._scratch / WAITING_FILE).unlink(missing_ok=True)
         late = "" if spare < 0 else f" within {patience:g} s (runtime.approval_timeout)"
@@ -64,7 +73,7 @@ class WaitingGrid(FleetGrid):
             )
 
 
-def awaited_sites(scratch: Path) -> list[str]:
+def wait_in(scratch: Path) -> Wait:
     with suppress(FileNotFoundError):
-        return json.loads((scratch / WAITING_FILE).read_bytes())
-    return []
+        return Wait(*json.loads((scratch / WAITING_FILE).read_bytes()))
+    return Wait([], {})
