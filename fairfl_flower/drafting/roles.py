@@ -19,6 +19,7 @@ from fairfl_flower.errors import UserError
 Frames = Mapping[str, pd.DataFrame]
 # Matched against `column_key`.
 PATIENT = "(patient|subject|person|participant|pat)(id|no|nr|number|code)?|mrn|pid"
+SEX = "sex|gender"
 SITE = "(site|hospital|cent(re|er)|clinic|institution)(id|name|code)?"
 
 
@@ -40,7 +41,7 @@ def choose_roles(frames: Frames, first: Holding, answers: Answers, draft: Draft)
     if first.reader != "csv":
         draft.set("file", _file_column(frame, first), "names each one's file")
     groups: list[object] = [_group(frames, given("groups", name)) for name in answers.groups]
-    if groups := groups or list(filter(None, [named("sex|gender", lambda each: each.nunique() <= 4)])):
+    if groups := groups or list(filter(None, [named(SEX, lambda each: each.nunique() <= 4)])):
         draft.set("groups", groups, "results are given for each class crossed with these")
     else:
         draft.offer("groups", ["sex", {"age": [65]}], "columns by which results are split, beside the class")

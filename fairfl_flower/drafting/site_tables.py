@@ -1,6 +1,7 @@
 """Each site's table, with the keys that it takes to read it, and its label."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from fairfl_flower.datasets.tables.own_table import corrected
 from fairfl_flower.drafting.draft import Draft
 from fairfl_flower.drafting.holdings import Holding
 from fairfl_flower.drafting.questions import MOST_LISTED, Answers
+from fairfl_flower.drafting.roles import PATIENT, SEX
 from fairfl_flower.errors import UserError, suggestion
 
 # Only these say by their name that they are to be predicted.
@@ -31,11 +33,14 @@ _QUESTIONS = {
 
 def read_tables(holdings: Mapping[str, Holding], answers: Answers, draft: Draft) -> dict[str, pd.DataFrame]:
     frames, labels = {}, list(answers.label)
+    ours = _by_role([*answers.groups, answers.patient or ""])
     for site, path in ((site, each.table) for site, each in holdings.items() if each.table):
         cells, keys = _cells(path, labels or list(LABEL_NAMES), answers)
         labels.append(own := _label(cells.frame, labels, path, answers))
-        if column_key(own) != column_key(labels[0]):
-            keys["rename"] = {own: labels[0]}
+        theirs = _by_role(cells.frame.columns.drop(own)) if draft.sites else {}
+        names = {own: labels[0]} | {name: ours.setdefault(role, name) for role, name in theirs.items()}
+        if rename := {old: new for old, new in names.items() if column_key(old) != column_key(new)}:
+            keys["rename"] = rename
         frame = corrected(cells, _settings(keys | {"label": labels[0]}), path).frame
         if marks := {name: found for name, column in frame.items() if (found := placeholders_in(column))}:
             keys["missing"] = marks
@@ -50,6 +55,14 @@ def read_tables(holdings: Mapping[str, Holding], answers: Answers, draft: Draft)
     if lacking := sum(column.isna().sum() for column in columns):
         draft.set("unlabelled", "skip", f"leaves out the {lacking:,} rows without a label")
     return frames
+
+
+def _by_role(names: Collection[str]) -> dict[str, str]:
+    """The names that alone tell of a role, so that one site's `gender` can be another's `sex`."""
+    found = {
+        role: [name for name in names if re.fullmatch(role, column_key(name))] for role in (SEX, PATIENT)
+    }
+    return {role: each[0] for role, each in found.items() if len(each) == 1}
 
 
 def _cells(path: Path, labels: list[str], answers: Answers) -> tuple[Cells, dict[str, Any]]:

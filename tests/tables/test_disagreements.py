@@ -129,6 +129,22 @@ def test_sites_with_one_kind_of_ward_each_are_no_disagreement():
     assert found_in(*(hospital(k).assign(ward=own * (160 // len(own))) for k, own in enumerate(wards))) == []
 
 
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [("Gender", {"F": 2, "M": 1}), ("Geschlecht", {"F": "weiblich", "M": "männlich"})],
+)
+def test_a_column_with_another_name_and_other_codes_is_paired(name, codes):
+    south = mapped("sex", codes)(hospital(1)).rename(columns={"sex": name})
+    renamed, recoded = found_in(hospital(0), south)
+    assert (renamed.mend, list(recoded.mend["recode"])) == ({"rename": {name: "sex"}}, ["sex"])
+
+
+def test_two_questions_answered_yes_or_no_are_not_one_column():
+    north = hospital(0).assign(insured=["yes", "no"] * 80)
+    south = hospital(1).assign(hiv=["pos", "neg"] * 80)
+    assert [each.kind for each in found_in(north, south)] == ["absent", "absent"]
+
+
 @settings(max_examples=20)
 @given(st.integers(0, 10_000), st.lists(st.integers(5, 300), min_size=2, max_size=5))
 def test_samples_of_one_population_never_disagree(seed, sizes):

@@ -52,6 +52,15 @@ def test_a_messy_table_needs_no_answer(init, tmp_path):
     assert list(counts) == ["A", "B"]
 
 
+@pytest.mark.parametrize(("flags", "ours"), [((), "Sex"), (("--groups", "gender"), "gender")])
+def test_the_sites_own_names_for_sex_and_patient_become_one(init, tmp_path, flags, ours):
+    north = clinic().rename(columns={"sex": "Sex"}).assign(**{"Patient ID": np.arange(200) // 2})
+    south = clinic(seed=1).rename(columns={"sex": "gender"}).assign(mrn=500 + np.arange(200) // 2)
+    dataset, counts = init(saved(north, tmp_path / "n.csv"), saved(south, tmp_path / "s.csv"), *flags)
+    assert (dataset["groups"], dataset["patient"], dataset.get("drop")) == ([ours], "Patient ID", None)
+    assert list(counts["s"]) == ["ill/F", "ill/M", "well/F", "well/M"]
+
+
 @pytest.fixture
 def exports(tmp_path):
     """Three files, each of which needs one answer."""

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
 from fairfl_flower.datasets.disagreements.finding import Disagreement, View
+from fairfl_flower.datasets.disagreements.vocabularies import tell_of_one_thing
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.datasets.summaries import column_keys
@@ -77,7 +78,8 @@ def _pairs(extra: Mapping[str, View], lacking: Mapping[str, View]) -> list[tuple
 def _name_likeness(one: str, other: str) -> float:
     """1 or more for a shortening, initials, an added unit or a slip; otherwise 0."""
     words = sorted(
-        (re.findall(r"[^\W_]+", name) for name in (one, other)), key=lambda each: len("".join(each))
+        (re.findall(r"[^\W_]+", name.replace("gender", "sex")) for name in (one, other)),
+        key=lambda each: len("".join(each)),
     )
     short, long = map("".join, words)
     numbers = [re.findall("[0-9]+", name) for name in (short, long)]
@@ -92,11 +94,8 @@ def _value_likeness(one: View, other: View) -> float:
     """1 for the same categories or the same measurement, -2 for numbers against text, otherwise 0."""
     if {one.column.holds, other.column.holds} == {"numbers", "text"}:
         return 0 if one.codes or other.codes else -2
-    if categories := set(map(fold, one.column.categories)):
-        same = categories == set(map(fold, other.column.categories))
-        return float(
-            same and len(categories) > 1 and not categories <= {"yes", "no", "y", "n", "true", "false"}
-        )
+    if one.column.categories:
+        return float(tell_of_one_thing(one.column.categories, other.column.categories))
     a, b = one.measured, other.measured
     spread = min(a.std, b.std)
     alike = abs(a.mean - b.mean) < 0.5 * spread and max(a.std, b.std) < 1.4 * spread

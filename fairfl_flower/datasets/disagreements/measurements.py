@@ -126,8 +126,9 @@ def _scales(name: str, views: Mapping[str, View]) -> Iterator[Disagreement]:
         told = f"'{name}' has {_spread(own)} at {site}, but {_spread(usual)} at {some(near)}"
         told += ", with privacy noise" * noised
         if not noised and _is_temperature(own, usual):
-            text = f"{told}. One is probably in Celsius and the other in Fahrenheit. Convert it in the file."
-            yield Disagreement("scale", name, (site,), text)
+            cause = "One is probably in Celsius and the other in Fahrenheit."
+            remedy = "No factor converts that, so do it in the file: C = (F - 32) / 1.8."
+            yield Disagreement("scale", name, (site,), f"{told}. {cause} {remedy}")
         elif found := _conversion(name, own, usual, noised):
             ratio, factor, cause = found
             text = f"{told}: {_times(1 / ratio)}. {cause}"

@@ -51,6 +51,13 @@ def of_feature(name: str, views: Mapping[str, View], levels: Vocabularies | None
         yield replace(found, stops=mixed)
 
 
+def tell_of_one_thing(one: Collection[str], other: Collection[str]) -> bool:
+    """Whether two columns' categories mean the same, and say more than yes or no."""
+    one, other = set(map(fold, one)), set(map(fold, other))
+    same = one == other or (len(one) == len(other) and bool(_translation(one, other)))
+    return same and len(one) > 1 and _family(one, strays=0) is not FAMILIES[0]
+
+
 def _compare(name: str, vocabularies: Vocabularies, fewest: int) -> Iterator[Disagreement]:
     """Unless they mean the same, names that no other site has count only from `fewest` on each side."""
     sites_by_names: dict[frozenset[str], list[str]] = {}
