@@ -95,7 +95,7 @@ def _found(
     own_files = deployed or bool(dataset.sites)
     # Shares of one file cannot contradict each other, however unevenly they are dealt.
     dealt = not (own_files or dataset.site) and all(re.fullmatch("site-[0-9]+", s) for s in descriptions)
-    takes_keys = "recode" in KEYS.get(dataset.name, ("recode",))
+    taken = set(KEYS.get(dataset.name, Reading.model_fields))
     for each in disagreements(descriptions, dataset.label):
         if dealt and each.kind != "pile":
             continue
@@ -103,7 +103,7 @@ def _found(
             if not each.suits_all:
                 continue
             each = replace(each, stops=False)
-        if each.mend and not (takes_keys and (own_files or each.suits_all)):
+        if each.mend and not (each.mend.keys() <= taken and (own_files or each.suits_all)):
             each = replace(each, mend={}, text=f"{each.text} Mend that in the data.")
         yield each
 

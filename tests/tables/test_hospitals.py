@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import fairfl_flower
 from fairfl_flower.config import Experiment
@@ -129,3 +130,25 @@ def test_the_eicu_recipe_learns_and_predicts(tmp_path):
     assert summary["overall"]["balanced_accuracy"] > 0.55
     rows = fairfl_flower.predict(summary["folder"], DATA / "eicu_demo")
     assert (len(rows), rows[0]["id"]) == (2520, "141764")
+
+
+def test_a_mark_that_check_finds_in_eicu_is_mended_by_the_line_that_it_prints(tmp_path):
+    for file in require(DATA / "eicu_demo").glob("*.gz"):
+        frame = pd.read_csv(file, dtype=str)
+        if file.name.startswith("patient"):
+            frame.loc[::4, "admissionweight"] = "999"
+        frame.to_csv(tmp_path / file.stem, index=False)
+    dataset = {"name": "eicu", "path": tmp_path, "site": "region"}
+    printed = fairfl_flower.check(settings={"dataset": dataset})["warnings"]
+    (mend,) = (yaml.safe_load(each.partition("\n")[2]) for each in printed if "\ndataset:" in each)
+    assert mend == {"dataset": {"missing": {"admissionweight": [999]}}}
+    inputs = icu(**dataset, **mend["dataset"])["West"].source.inputs
+    assert inputs["admissionweight"].max() < 999
+    assert inputs["glucose"].min() > 0
+
+
+def test_a_users_marks_add_to_the_heart_datas_own():
+    inputs = heart(missing={"oldpeak": [0]})[0]["va"].source.inputs
+    assert not (inputs[["oldpeak", "chol"]] == 0).any(axis=None)
+    with pytest.raises(UserError, match="oldpeek"):
+        heart(missing={"oldpeek": [0]})

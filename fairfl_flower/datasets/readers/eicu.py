@@ -18,7 +18,7 @@ from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.columns import as_text
 from fairfl_flower.datasets.tables.files import Cells
-from fairfl_flower.datasets.tables.own_table import corrected, labelled
+from fairfl_flower.datasets.tables.own_table import corrected, labelled, with_users_keys
 from fairfl_flower.errors import UserError
 
 STAY, OUTCOME, CLASSES = "patientunitstayid", "hospitaldischargestatus", ("survived", "died")
@@ -66,7 +66,8 @@ PUBLISHED = DatasetSettings(
 def read(settings: DatasetSettings) -> Source:
     if settings.path is None or not settings.path.is_dir():
         raise UserError("dataset.path: name the folder that holds patient.csv.gz and eICU's other tables.")
-    frame, notes = labelled(_stays(settings.path, [*PATIENT, OUTCOME]), PUBLISHED, settings.path)
+    reading = with_users_keys(PUBLISHED, settings)
+    frame, notes = labelled(_stays(settings.path, [*PATIENT, OUTCOME]), reading, settings.path)
     if (unknown := ~frame[OUTCOME].isin(CLASSES)).any():
         raise UserError(f"{settings.path}: stay {some(frame[STAY][unknown])} ends neither Alive nor Expired.")
     needs_splits = fold(settings.site or "hospital") == "hospital" and not settings.folds
@@ -88,9 +89,10 @@ def read(settings: DatasetSettings) -> Source:
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], pd.DataFrame]:
     """A folder of the publisher's tables, with or without outcomes, or one table with the features."""
+    reading = with_users_keys(PUBLISHED, settings)
     if not path.is_dir():
-        return table.read_new(PUBLISHED, schema, path)
-    frame, _ = corrected(_stays(path, list(PATIENT)), PUBLISHED, path)
+        return table.read_new(reading, schema, path)
+    frame, _ = corrected(_stays(path, list(PATIENT)), reading, path)
     return table.new_rows(frame, schema, path, ids=[STAY])
 
 

@@ -12,7 +12,7 @@ from fairfl_flower.datasets.readers import table
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.files import Cells, read_cells
-from fairfl_flower.datasets.tables.own_table import corrected
+from fairfl_flower.datasets.tables.own_table import labelled, with_users_keys
 from fairfl_flower.errors import UserError
 
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
@@ -35,7 +35,8 @@ SPARSE = ["slope", "ca", "thal"]
 def read(settings: DatasetSettings) -> Source:
     if (is_flamby := bool(settings.task)) and fold(settings.task or "") != "flamby":
         raise UserError(f"dataset.task: '{settings.task}' is unknown. Write flamby, or remove it.")
-    frame = pd.concat(_hospital(file, is_flamby) for file in _files(settings.path))
+    reading = with_users_keys(PUBLISHED, settings)
+    frame = pd.concat(_hospital(file, reading, is_flamby) for file in _files(settings.path))
     drop = [*settings.drop, "hospital", *(["split", *SPARSE] if is_flamby else [])]
     roles = {"label": "num", "categorical": PUBLISHED.categorical, "drop": drop}
     return replace(
@@ -50,7 +51,8 @@ def read(settings: DatasetSettings) -> Source:
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], pd.DataFrame]:
     """A .data file in the publisher's layout, with or without diagnoses, or a table with a header."""
     header = PUBLISHED.header if path.suffix.lower() == ".data" else []
-    return table.read_new(PUBLISHED.model_copy(update={"header": header}), schema, path)
+    published = PUBLISHED.model_copy(update={"header": header})
+    return table.read_new(with_users_keys(published, settings), schema, path)
 
 
 def _files(path: Path | None) -> list[Path]:
@@ -60,9 +62,9 @@ def _files(path: Path | None) -> list[Path]:
     return [path / f"processed.{hospital}.data" for hospital in HOSPITALS] if path.is_dir() else [path]
 
 
-def _hospital(file: Path, is_flamby: bool) -> pd.DataFrame:
-    cells = read_cells(file, "dataset.path", PUBLISHED, expected=())
-    frame = corrected(cells, PUBLISHED, file).frame.assign(hospital=file.stem.removeprefix("processed."))
+def _hospital(file: Path, reading: DatasetSettings, is_flamby: bool) -> pd.DataFrame:
+    cells = read_cells(file, "dataset.path", reading, expected=())
+    frame = labelled(cells, reading, file).frame.assign(hospital=file.stem.removeprefix("processed."))
     if (unknown := ~frame["num"].isin(CLASSES)).any():
         raise UserError(f"{file}, row {some(frame.index[unknown])}: the last cell should be 0 to 4.")
     return _as_flamby(frame, cells) if is_flamby else frame

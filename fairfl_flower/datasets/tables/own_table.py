@@ -78,6 +78,11 @@ def corrected(
     return Table(frame, cells.notes)
 
 
+def with_users_keys(published: DatasetSettings, settings: Reading) -> DatasetSettings:
+    """A named reader's own keys, with those that the user adds."""
+    return published.model_copy(update=dict(settings.over(published)))
+
+
 def as_in_file(names: Iterable[str], reading: Reading) -> list[str]:
     """The names, and what a file may call them before `rename`."""
     keys = {column_key(name): name for name in names}

@@ -18,7 +18,7 @@ from fairfl_flower.datasets import BUILT_IN
 from fairfl_flower.datasets.inputs import per_channel, unscaled
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.tables.files import Cells
-from fairfl_flower.datasets.tables.own_table import corrected
+from fairfl_flower.datasets.tables.own_table import corrected, with_users_keys
 from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.inference.onnx import pictures, rows, trees
 from fairfl_flower.inference.onnx.graph import INPUTS, OPSET, PREDICTION, PROBABILITIES, Steps
@@ -93,7 +93,7 @@ def _reading(dataset: DatasetSettings, site: str | None) -> DatasetSettings:
     if dataset.name in BUILT_IN:
         reader = sys.modules[plugins.resolve("dataset.name", dataset.name, BUILT_IN).__module__]
         if isinstance(published := getattr(reader, "PUBLISHED", None), DatasetSettings):
-            return published
+            return with_users_keys(published, as_at_site(dataset, site))
     return as_at_site(dataset, site)
 
 
