@@ -15,7 +15,7 @@ from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.inputs import model_inputs
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError
-from fairfl_flower.inference.reading import as_at_site, with_settings
+from fairfl_flower.inference.reading import as_at_site, suggesting_site, with_settings
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
 from fairfl_flower.plugins import IN_MEMORY
 from fairfl_flower.spreadsheet import write_csv
@@ -55,7 +55,8 @@ def predict(
     trained = TrainedModel.load(Path(folder), site)
     dataset = with_settings(as_at_site(trained.experiment.dataset, site), settings or {})
     schema = trained.schema
-    ids, raw = _read(dataset, schema, inputs)
+    with suggesting_site(trained.experiment.dataset, site):
+        ids, raw = _read(dataset, schema, inputs)
     logits = _logits(trained, raw)
     predictions = task_of(schema).predictions(trained.probabilities(logits))
     if trained.rule:

@@ -1,7 +1,8 @@
 """The keys by which a table to predict is read."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from fairfl_flower.config.dataset import DatasetSettings
@@ -22,6 +23,18 @@ def as_at_site(dataset: DatasetSettings, site: str | None) -> DatasetSettings:
             some(others),
         )
     return dataset.model_copy(update={"sites": {}})
+
+
+@contextmanager
+def suggesting_site(dataset: DatasetSettings, site: str | None) -> Iterator[None]:
+    """A table that is refused may only lack its site's keys, or a column that its site never had."""
+    try:
+        yield
+    except UserError as error:
+        if site is not None or not dataset.sites or dataset.name != "csv":
+            raise
+        hint = f"To read it as a site's own table was, add --site with one of {some(dataset.sites)}."
+        raise UserError(f"{error}\n{hint}") from error
 
 
 def with_settings(dataset: DatasetSettings, settings: Mapping[str, Any]) -> DatasetSettings:

@@ -252,6 +252,23 @@ def test_predict_reads_rows_as_their_site_saves_them(quick_run, tmp_path, comman
     assert pd.read_csv(tmp_path / "p.csv")["p_ill"].tolist() == pytest.approx(expected)
     with pytest.raises(UserError, match="only how a table is read"):
         fairfl_flower.predict(folder, tmp_path / "plain.csv", settings={"seed": 1})
+    with pytest.raises(UserError, match="add --site with one of north, south"):
+        fairfl_flower.predict(folder, tmp_path / "new.csv")
+
+
+def test_predict_leaves_out_a_row_of_totals_but_not_a_category_of_that_name(quick_run, tmp_path, caplog):
+    frame = clinic().assign(ward=["Partial", "Sum"] * 100)
+    dataset = {"name": "csv", "path": saved(frame, tmp_path / "t.csv"), "label": "outcome"}
+    folder, new = quick_run({"dataset": dataset})["folder"], frame.head(2).drop(columns="outcome")
+
+    def predicted(rows):
+        return fairfl_flower.predict(folder, saved(rows, tmp_path / "new.csv"))
+
+    assert len(predicted(new.set_index("ward").reset_index())) == 2
+    new.insert(0, "id", ["a", "b"])
+    totals = pd.DataFrame([{"id": "Total", **new.sum(numeric_only=True)}])
+    assert predicted(pd.concat([new, totals])) == predicted(new)
+    assert "Row 4 is taken for a row of totals" in caplog.text
 
 
 @pytest.mark.parametrize(

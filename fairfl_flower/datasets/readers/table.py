@@ -1,6 +1,7 @@
 """`csv`: a table with one row an example. Every column without another role is a feature."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
-from fairfl_flower.datasets.names import columns_named, look_alikes, some
+from fairfl_flower.datasets.names import columns_named, fold, look_alikes, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
@@ -31,6 +32,8 @@ from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.datasets.tables.own_table import Table, as_in_file, corrected, read_own_table
 from fairfl_flower.errors import UserError
 
+TOTALS = "((grand )?totals?|sum|summe|gesamt|average|mean):?"
+
 
 def read(settings: DatasetSettings) -> Source:
     if settings.path is None:
@@ -42,7 +45,21 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
     """Rows to predict. Their ids come from an id or patient column, or are their numbers in the file."""
     expected = as_in_file((feature.name for feature in schema.features), settings)
     label = as_in_file(filter(None, [settings.label]), settings)
-    return new_cells(read_cells(path, "INPUT", settings, expected, optional=label), settings, schema, path)
+    cells = read_cells(path, "INPUT", settings, expected, optional=label)
+    return new_cells(_without_totals(cells, schema), settings, schema, path)
+
+
+def _without_totals(cells: Cells, schema: Schema) -> Cells:
+    """A spreadsheet's closing row of totals is nobody's record. But Total may be a category."""
+    first = cells.frame.iloc[:, 0]
+    word = fold(str(first.iloc[-1]))
+    if len(first) < 2 or not re.fullmatch(TOTALS, word):
+        return cells
+    categories = [name for feature in schema.features for name in feature.categories or ()]
+    if word in map(fold, [*categories, *map(str, first.iloc[:-1])]):
+        return cells
+    note = f"Row {first.index[-1]} is taken for a row of totals, and left out."
+    return cells._replace(frame=cells.frame.iloc[:-1], notes=(*cells.notes, note))
 
 
 def new_cells(
