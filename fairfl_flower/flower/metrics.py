@@ -31,6 +31,10 @@ class GroupMetrics:
             {name: self.correct.get(name, 0) + other.correct.get(name, 0) for name in names},
         )
 
+    def __radd__(self, start: int) -> "GroupMetrics":
+        """For `sum`, which starts from 0."""
+        return self if start == 0 else NotImplemented
+
     @property
     def tpr(self) -> dict[str, float]:
         return {name: self.correct[name] / n for name, n in self.n.items()}

@@ -47,6 +47,10 @@ class GroupCounts:
             np.any(masks, axis=0) if masks else None,
         )
 
+    def __radd__(self, start: int) -> "GroupCounts":
+        """For `sum`, which starts from 0."""
+        return self if start == 0 else NotImplemented
+
     def regrouped(self, new_groups: np.ndarray, count: int) -> "GroupCounts":
         """Each group is added to its new group, or left out if that is -1."""
         kept = new_groups >= 0

@@ -34,7 +34,7 @@ def test_the_rates_are_fairlearns_and_the_counts_add_up(rows):
         dict(zip(("accuracy", "wtpr", "btpr", "tprd", "tprsd"), expected, strict=True))
     )
     first, rest = (group_metrics(*zip(*part, strict=True)) for part in (rows[:1], rows[1:]))
-    assert first + rest == found == GroupMetrics.from_records(found.to_records())
+    assert first + rest == sum([first, rest]) == found == GroupMetrics.from_records(found.to_records())
 
 
 def test_the_interval_is_scipys():
