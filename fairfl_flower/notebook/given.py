@@ -69,6 +69,8 @@ class Given:
     def strategy_name(self, strategy: Any) -> str:
         from fairfl_flower.strategies import BUILT_IN
 
+        if isinstance(strategy, type) and strategy.__module__.startswith("fairfl_flower.flower."):
+            raise UserError('strategy: that class is for a Flower app of your own. Here, give "mwr".')
         if not isinstance(strategy, str | type):
             raise UserError(
                 "strategy: give a name or a subclass of fairfl_flower.Method, not an instance. Its "

@@ -21,6 +21,7 @@ from torchvision.datasets import ImageFolder
 import fairfl_flower as fairfl
 from fairfl_flower import UserError
 from fairfl_flower.datasets.in_memory import arrays_of
+from fairfl_flower.flower import MWR
 from tests.support import QUICK, ROOT, assert_same_weights, linear
 
 TABLE = {"dataset.label": "died", "dataset.groups": ["sex"]}
@@ -217,6 +218,7 @@ def test_forks_keep_to_one_thread_whatever_the_notebook_has_run(tmp_path):
         ({"model": nn.Linear(2, 2)}, "function that builds it"),
         ({"model": 3}, "not a int"),
         ({"strategy": dict}, "not a subclass"),
+        ({"strategy": MWR}, "a Flower app of your own"),
         ({"strategy": object()}, "not an instance"),
         ({"data": "stays.csv"}, "dataset.path"),
         ({"data": np.zeros((9, 2))}, r"\(inputs, labels\)"),
