@@ -20,6 +20,7 @@ from pydantic import PositiveFloat
 from fairfl_flower.federation import GroupCounts, Local, Method, Round, ServerHooks, Tree, Update, Weights
 from fairfl_flower.federation.averaging import weighted_sum
 from fairfl_flower.federation.requirements import require_sgd
+from fairfl_flower.models import get_weights
 from fairfl_flower.protocol.payloads import LikeParameters, Payload
 
 
@@ -31,11 +32,10 @@ class ScaffoldSite(Local):
     releases = ()
 
     def start(self, validation: GroupCounts) -> None:
-        self.c = self.instruction["c"]
+        self.c, self.received = self.instruction["c"], get_weights(self.model)
         # By the last round that the server heard of: a change lost on the way must not count here either.
         self.heard = str(self.instruction["heard"])
         self.c_k = self.memory.get(self.heard) or {name: np.zeros_like(c) for name, c in self.c.items()}
-        self.received = {name: self.parameter(name).copy() for name in self.c}
         self.corrections = [
             (parameter, torch.as_tensor(self.c[name] - self.c_k[name]).to(parameter))
             for name, parameter in self.model.named_parameters()
@@ -51,17 +51,14 @@ class ScaffoldSite(Local):
         self.steps += self.velocity
 
     def finish(self) -> Tree:
-        distance = max(self.steps, 1) * self.lr
+        trained, distance = get_weights(self.model), max(self.steps, 1) * self.lr
         change = {
-            name: np.asarray((self.received[name] - self.parameter(name)) / distance - c)
+            name: np.asarray((self.received[name] - trained[name]) / distance - c)
             for name, c in self.c.items()
         }
         changed = {name: np.asarray(self.c_k[name] + change[name]) for name in change}
         self.memory = {self.heard: self.c_k, str(self.round): changed}
         return {"change": change}
-
-    def parameter(self, name: str) -> np.ndarray:
-        return self.model.get_parameter(name).detach().cpu().numpy()
 
 
 class Scaffold(Method):
@@ -75,9 +72,7 @@ class Scaffold(Method):
     local = ScaffoldSite
 
     def setup(self) -> None:
-        require_sgd(
-            self.federation, "it reads the mean gradient off the distance that a site has moved", "scaffold"
-        )
+        require_sgd(self.federation, "it reads the mean gradient off how far a site has moved", "scaffold")
         sizes, by_size = self.federation.sizes, self.settings.weighting == "size"
         total = sum(sizes.values())
         self.shares = {site: size / total if by_size else 1 / len(sizes) for site, size in sizes.items()}
