@@ -201,7 +201,7 @@ def how_decided(results: Breakdown) -> str | None:
         span = " to ".join(dict.fromkeys(f"{100 * each:.3g}%" for each in (thresholds[0], thresholds[-1])))
         aim = "sensitivity" if decision.sensitivity else "specificity"
         words.append(
-            f"A case is called “{results.naming.outcome(decision.positive)}” from a probability of {span}"
+            f"A case is called “{results.naming.outcome(decision.positive)}” above a probability of {span}"
             f"{', by site' * (decision.by != 'shared')}. That was chosen on validation data, for a {aim} of "
             f"{percent(getattr(decision, aim), 0)}%."
         )

@@ -67,9 +67,11 @@ def hospitals(tmp_path):
     return {"name": "csv", "path": tmp_path, "label": "outcome", "categorical": ["grade"], "sites": sites}
 
 
-@pytest.mark.parametrize(
-    "model", [{"model.name": "mlp"}, {"model.name": "xgboost", "strategy.name": "xgboost-bagging"}]
-)
+TREES = {"model.name": "xgboost", "strategy.name": "xgboost-bagging"}
+DECIDING = {"decision": {"positive": "ill", "sensitivity": 0.9, "calibrate": True}}
+
+
+@pytest.mark.parametrize("model", [{"model.name": "mlp"}, TREES | DECIDING])
 def test_a_sites_own_columns_give_what_predict_does(quick_run, command, hospitals, tmp_path, model):
     folder = quick_run({"dataset": hospitals, "training.lr": 0.3} | model)["folder"]
     with (tmp_path / "south.csv").open("a", encoding="utf-8") as file:
