@@ -57,7 +57,7 @@ class Gap:
 class Breakdown:
     summary: Summary
     naming: Naming
-    # None where the sites share one test set.
+    # None where the sites share one test set, and differ on it.
     overall: Row | None
     attributes: list[Table]
     crossing: Table | None
@@ -77,7 +77,7 @@ class Breakdown:
 
     @classmethod
     def of(cls, summary: Summary, naming: Naming) -> Self:
-        pooled, classes = None if summary.shared_test_set else summary.overall, naming.classes
+        pooled, classes = _pooled(summary), naming.classes
         attributes = _by_attribute(pooled, naming) if pooled else []
         sites = Table(SITE, {name: by_class(site, naming) for name, site in summary.sites.items()})
         within = {name: _by_attribute(site, naming) for name, site in summary.sites.items()}
@@ -89,16 +89,19 @@ class Breakdown:
         both = first + len(classes) * (
             between + sum(_comparisons(each) for own in within.values() for each in own)
         )
-        site_gaps = [*(_against_best if summary.shared_test_set else _gaps)(sites, classes, both)]
-        for name, tables in within.items() if count > 1 or not pooled else ():
-            site_gaps += [gap for table in tables for gap in _gaps(table, classes, both, name)]
+        site_gaps: list[Gap] = []
+        # Unless the sites only repeat the pooled results.
+        if not pooled or (count > 1 and not summary.shared_test_set):
+            site_gaps += (_against_best if summary.shared_test_set else _gaps)(sites, classes, both)
+            for name, tables in within.items():
+                site_gaps += [gap for table in tables for gap in _gaps(table, classes, both, name)]
         strata = {
             naming.stratum(name): _level(each) for name, each in (pooled.strata if pooled else {}).items()
         }
         return cls(
             summary,
             naming,
-            by_class(pooled, naming) if pooled else None,
+            by_class(pooled, naming, partly=True) if pooled else None,
             attributes,
             Table(", ".join(naming.attributes), strata) if strata else None,
             sites,
@@ -117,11 +120,20 @@ class Breakdown:
         return self.positive and next(name for name in self.naming.classes if name != self.positive)
 
 
-def by_class(site: Site, naming: Naming) -> Row:
+def _pooled(summary: Summary) -> Site | None:
+    """Copies of one test set are never added up. Where all give the same results, one stands for all."""
+    if not summary.shared_test_set:
+        return summary.overall
+    first, *others = summary.sites.values()
+    return first if first.tested and all(site.groups == first.groups for site in others) else None
+
+
+def by_class(site: Site, naming: Naming, partly: bool = False) -> Row:
+    """A class that lacks a withheld group is left out, unless it may be `partly` there."""
     row = Row(figures=site)
     for group, cell in site.groups.items():
         row.add(naming.groups.get(group, (group, ""))[0], cell, site.count_noise)
-    for group in site.withheld_groups:
+    for group in () if partly else site.withheld_groups:
         row.tallies.pop(naming.groups.get(group, (group, ""))[0], None)
     return row
 
@@ -134,19 +146,20 @@ def _level(level: Level) -> Row:
 
 
 def _by_attribute(site: Site, naming: Naming) -> list[Table]:
-    if site.attributes:
-        return [
-            Table(name, {level_name(name, key): _level(level) for key, level in levels.items()})
-            for name, levels in site.attributes.items()
-        ]
-    # Older runs have only the crossed groups.
+    given = [
+        Table(name, {level_name(name, key): _level(level) for key, level in levels.items()})
+        for name, levels in site.attributes.items()
+    ]
+    if given and not site.withheld_groups:
+        return given
+    # Older runs have only the crossed groups. Where some are withheld, those still hold what was reported.
     tables = [Table(name, {}) for name in naming.attributes]
     for group, (outcome, stratum) in naming.groups.items():
         for table, level in zip(tables, naming.strata[stratum], strict=True):
             row = table.rows.setdefault(level_name(table.title, level), Row())
             if group in site.groups:
                 row.add(outcome, site.groups[group], site.count_noise)
-    return tables
+    return tables + given[len(tables) :]
 
 
 def _comparisons(table: Table) -> int:

@@ -49,7 +49,11 @@ def _pooled(results: Breakdown) -> Iterator[Statement]:
 
 
 def _sites(results: Breakdown) -> Iterator[Statement]:
-    sure = list(islice((gap for gap in results.site_gaps if gap.shortfall.is_sure), MAX_SITE_FINDINGS + 1))
+    gaps = results.site_gaps
+    if results.summary.shared_test_set:
+        # Sites with like sensors repeat one another.
+        gaps = list({(gap.outcome, gap.shortfall): gap for gap in reversed(gaps)}.values())[::-1]
+    sure = list(islice((gap for gap in gaps if gap.shortfall.is_sure), MAX_SITE_FINDINGS + 1))
     yield from _findings(results, sure, MAX_SITE_FINDINGS)
     if results.site_gaps and not sure:
         nearest, detail = next((gap for gap in results.site_gaps if gap.shortfall.size), None), ""
@@ -70,7 +74,7 @@ def _findings(results: Breakdown, gaps: Sequence[Gap], most: int) -> Iterator[St
         )
         yield Statement("finding", f"The model {_harm(results, gap)}.", f"{_counts(results, gap)} {size}")
     if len(gaps) > most:
-        yield Statement("fact", "Further gaps are established too.", "The tables show them.")
+        yield Statement("fact", "Further gaps are established too.", "summary.json has every count.")
 
 
 def _unsettled(results: Breakdown, gap: Gap) -> Statement:
@@ -128,14 +132,16 @@ def _of(tally: Tally) -> str:
 
 def _overall(results: Breakdown, overall: Row) -> Iterator[Statement]:
     held, outcome = {name: each for name, each in overall.tallies.items() if each.n}, results.naming.outcome
+    is_whole = not any(site.withheld_groups for site in results.summary.sites.values())
+    over = "Over all sites" if is_whole else "Over the groups that sites reported"
     if results.positive in held and results.negative in held:
         cases, others = held[results.positive], held[results.negative]
         alarms = Tally(others.n - others.correct, others.n, others.variance)
-        headline = f"Over all sites, it finds {_of(cases)} cases of “{outcome(results.positive)}”."
+        headline = f"{over}, it finds {_of(cases)} cases of “{outcome(results.positive)}”."
         detail = f"It raises a false alarm for {_of(alarms)} of the others."
     else:
         hardest = min(held, key=lambda name: held[name].interval()[1])
-        headline = f"Over all sites, it gets {_of(sum(held.values(), Tally()))} test examples right."
+        headline = f"{over}, it gets {_of(sum(held.values(), Tally()))} test examples right."
         if held.keys() != overall.tallies.keys() or len(held) < len(results.naming.classes):
             headline = f"{headline[:-1]}, in the classes that are shown."
         detail = f"Its weakest class is “{outcome(hardest)}”, with {_of(held[hardest])}."
@@ -166,7 +172,9 @@ def _against_score(results: Breakdown, figures: Figures) -> Iterator[Statement]:
 def _as_risks(results: Breakdown, figures: Figures) -> Iterator[Statement]:
     if not (results.positive and (fit := figures.calibration) and fit.ci):
         return
-    if not fit.ci[0] <= fit.predicted <= fit.ci[1]:
+    # Many examples can make sure of an error that is too small to matter.
+    matters = abs(fit.predicted - fit.observed) > min(fit.observed, 1 - fit.observed) / 10
+    if matters and not fit.ci[0] <= fit.predicted <= fit.ci[1]:
         advice = "" if results.summary.is_calibrated else " decision.calibrate corrects this."
         yield Statement(
             "open",

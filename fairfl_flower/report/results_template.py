@@ -84,7 +84,8 @@ classes.</p>
 
 {% macro pooled(always=false) %}
 {% if results.overall and (always or results.positive or results.attributes) %}
-<h2>The groups, pooled over the sites</h2>
+<h2>The groups,
+{{ "on the one test set" if results.summary.shared_test_set else "pooled over the sites" }}</h2>
 <p>The share of each class that the model gets right, with its 95% interval. Compare within a column.
 {{ how_decided or "" }}</p>
 {{ (two_class_table if results.positive else class_table)("Group", [("Everyone", results.overall)]) }}

@@ -45,9 +45,10 @@ def suppressed(results: Breakdown, fewest: int) -> Breakdown:
     # A table that lacks some withheld examples would give their number by its total.
     whole = [table for table in results.attributes if _adds_up(table, results)]
     attributes = [_without_small(table, classes, fewest, is_pooled=True) for table in whole]
-    sites = _without_small(results.sites, classes, fewest, is_pooled=bool(overall))
+    is_pooled = not results.summary.shared_test_set
+    sites = _without_small(results.sites, classes, fewest, is_pooled)
     hides = any(map(_hides, [results.sites, *whole], [sites, *attributes], repeat(classes)))
-    if not _adds_up(results.sites, results) or (hides and _follows_sites(results)):
+    if is_pooled and (not _adds_up(results.sites, results) or (hides and _follows_sites(results))):
         sites = Table(SITE, {})
     if overall:
         tallies = {name: each for name, each in overall.tallies.items() if each.n >= fewest}
@@ -84,7 +85,8 @@ def _without_small(table: Table, classes: tuple[str, ...], fewest: int, is_poole
         hidden = to_hide(sizes, fewest)
         for name in sizes.keys() - hidden:
             kept[name][outcome] = table.rows[name].tallies[outcome]
-        if is_pooled and hidden and len(hidden) < len(sizes):
+        is_known = all(outcome in table.rows[name].tallies for name in hidden)
+        if is_pooled and is_known and 0 < len(hidden) < len(sizes):
             # Their sum is no secret, as the total less the other rows.
             rest = Table("", {name: row for name, row in table.rows.items() if name in hidden})
             title = " or ".join(rest.rows) if len(hidden) <= MAX_NAMED else "The others together"

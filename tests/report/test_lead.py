@@ -58,6 +58,24 @@ def test_copies_of_a_test_set_are_compared_site_with_site(tmp_path):
     assert "50 of 100 (50%) at c, against 95 of 100 (95%) at b" in text
 
 
+def test_sites_that_agree_on_a_shared_test_set_count_it_once(tmp_path):
+    same = [(81, 90), (159, 180), (7, 15), (90, 116)]
+    page = report_of(make_audit(tmp_path, dict.fromkeys("abc", same), shared_test_set=True, overall=None))
+    assert page.text.count("misses more cases") == 1
+    assert page.row("sex = F")[0].startswith("47% 7 of 15")
+    assert "7 of 15" in (tmp_path / "report-shareable.html").read_text()
+
+
+def test_what_sites_did_report_is_pooled_when_a_group_is_withheld(tmp_path):
+    summary = json.loads((make_audit(tmp_path, HOSPITALS) / "summary.json").read_text())
+    summary["sites"]["east"] = summary["sites"]["south"] | {"groups": {}, "withheld_groups": ["1/F"]}
+    summary["overall"]["withheld_groups"] = ["1/F"]
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    text = report_of(tmp_path).text
+    assert "misses more cases of “died = 1” among sex = F" in text
+    assert "Over the groups that sites reported, it finds 97 of 131" in text
+
+
 def test_the_terminal_says_the_same(tmp_path, capsys):
     summary = json.loads((make_audit(tmp_path, HOSPITALS) / "summary.json").read_text())
     print_results(summary | {"folder": tmp_path, "notes": []})
