@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import fairfl_flower
 from fairfl_flower.clients import private_training
+from fairfl_flower.clients.closing import VALIDATION_SCORES
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.datasets.schema import Description, agree
 from fairfl_flower.datasets.source import Source
@@ -309,6 +310,8 @@ USES = st.sampled_from(
         {"strategy.with": "fedprox"},
         {"strategy.name": "alone"},
         {"only_evaluates": True, "dataset.test_share": 1},
+        {"decision": {"positive": "ill", "calibrate": True}},
+        {"training.steer_by": "attribute", "dataset.groups": ["sex", {"age": [65, 95]}]},
     ]
 )
 SETTINGS = st.fixed_dictionaries(
@@ -351,6 +354,7 @@ def altered(draw, schema):
         "features": feature.map(lambda each: (each, *schema.features[1:])),
         "std": st.sampled_from([(0.0,), (1e-30,) * len(schema.std)]),
         "kind": st.just("signal"),
+        "apart": st.just(not schema.apart),
     }
     chosen = draw(st.lists(st.sampled_from(sorted(changes)), max_size=2))
     return schema.model_copy(update={key: draw(changes[key]) for key in chosen})
@@ -375,6 +379,7 @@ def outline(reply):
 @given(OWN_FILES, EXTRA_ROWS, st.sampled_from([1000, 1000, 1000, 3, 0.01]), EXPERIMENTS, st.data())
 @example({}, {}, 0.01, {"dataset.site": "hiv"}, None)
 @example({}, {}, 1000, {"dataset.folds": 2, "privacy.epsilon": None}, None)
+@example({"audit": "hiv"}, {}, 1000, {"dataset.audit": "hiv", "privacy.epsilon": None}, None)
 @example({}, {}, 1000, {"dataset.offered_as": "absent"}, None)
 def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, row, budget, experiment, data):
     sites, both = neighbours(own, row, epsilon=budget)
@@ -391,6 +396,7 @@ def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, ro
         return
     try:
         honest = schema_of(description)
+        honest = honest.by_attribute() if "training.steer_by" in experiment else honest
     except UserError:
         # A high minimum count has left no column to agree on.
         return
@@ -399,6 +405,8 @@ def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, ro
         weights = np.ones(len(honest.groups) - data.draw(st.sampled_from([0, 0, 1])))
         request = training(honest, data.draw(st.sampled_from([1, 1e15, np.nan])), p=weights, weights=weights)
         topic = {"mwr": "likelihoods", "fedminmax": "group_sizes"}.get(experiment["strategy.name"], "context")
+        topic = VALIDATION_SCORES if "decision" in experiment else topic
+        rule = data.draw(st.sampled_from([None, {"positive": 0, "threshold": 0.1}, {"positive": 2}]))
         offsets = data.draw(st.sampled_from([None, [0.0, 1e38], [0.0] * 3]))
-        request |= {"round": round, "topic": topic, "offsets": offsets}
+        request |= {"round": round, "topic": topic, "offsets": offsets, "rule": rule}
         compared(lambda site, asked=(kind, schema), request=request: site.ask(*asked, **request))
