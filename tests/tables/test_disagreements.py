@@ -139,6 +139,14 @@ def test_a_column_with_another_name_and_other_codes_is_paired(name, codes):
     assert (renamed.mend, list(recoded.mend["recode"])) == ({"rename": {name: "sex"}}, ["sex"])
 
 
+@pytest.mark.parametrize("at", [0, 1])
+def test_one_wild_value_is_no_reason_to_multiply_either_site(at):
+    sites = [hospital(0), hospital(1)]
+    sites[at].loc[7, "weight"] = 78_000
+    (found,) = found_in(*sites)
+    assert (found.sites, found.mend, "far out" in found.text) == ((f"h{at}",), {}, True)
+
+
 def test_two_questions_answered_yes_or_no_are_not_one_column():
     north = hospital(0).assign(insured=["yes", "no"] * 80)
     south = hospital(1).assign(hiv=["pos", "neg"] * 80)

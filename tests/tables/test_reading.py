@@ -256,6 +256,16 @@ def test_predict_reads_rows_as_their_site_saves_them(quick_run, tmp_path, comman
         fairfl_flower.predict(folder, tmp_path / "new.csv")
 
 
+def test_a_row_of_totals_is_not_trained_on(tmp_path):
+    frame = clinic().assign(outcome=[0, 1] * 100).rename(index="p{}".format).rename_axis("id").reset_index()
+    frame.loc[200] = {"id": "Total", **frame.sum(numeric_only=True)}
+    with pytest.raises(UserError, match="row 202 is a row of totals"):
+        federation(saved(frame, tmp_path / "t.csv"), patient="id")
+    frame.loc[200, "outcome"] = None
+    sites, _ = federation(saved(frame, tmp_path / "t.csv"), patient="id", unlabelled="skip")
+    assert len(sites["site-0"].source.labels) == 200
+
+
 def test_predict_leaves_out_a_row_of_totals_but_not_a_category_of_that_name(quick_run, tmp_path, caplog):
     frame = clinic().assign(ward=["Partial", "Sum"] * 100)
     dataset = {"name": "csv", "path": saved(frame, tmp_path / "t.csv"), "label": "outcome"}

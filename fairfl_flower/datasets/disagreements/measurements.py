@@ -130,6 +130,11 @@ def _scales(name: str, views: Mapping[str, View]) -> Iterator[Disagreement]:
             remedy = "No factor converts that, so do it in the file: C = (F - 32) / 1.8."
             yield Disagreement("scale", name, (site,), f"{told}. {cause} {remedy}")
         elif found := _conversion(name, own, usual, noised):
+            if not noised and _by_wild_values(own, usual):
+                cause = "A few values there are probably far out, through a slip or a mark for no value."
+                wild = (site,) if own.std > usual.std else tuple(near)
+                yield Disagreement("scale", name, wild, f"{told}. Look at {some(wild)}. {cause}")
+                continue
             ratio, factor, cause = found
             text = f"{told}: {_times(1 / ratio)}. {cause}"
             mend = {"multiply": {name: int(factor) if factor.is_integer() else factor}}
@@ -173,6 +178,14 @@ def _conversion(name: str, own: Moments, usual: Moments, noised: bool) -> tuple[
         return ratio, power, "It is probably in another unit there."
     cause = "It is probably in another unit there. The factor is only an estimate: give the exact one."
     return ratio, float(f"{ratio:.2g}"), cause
+
+
+def _by_wild_values(one: Moments, other: Moments) -> bool:
+    """They stretch a steady quantity's spread far more than its mean, which no unit does."""
+    steady, wild = sorted((one, other), key=lambda each: each.std)
+    if steady.mean <= 2 * steady.std or wild.std <= 2 * abs(wild.mean):
+        return False
+    return (wild.mean / steady.mean) ** 2 < wild.std / steady.std
 
 
 def _is_temperature(one: Moments, other: Moments) -> bool:

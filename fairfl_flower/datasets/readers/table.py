@@ -1,7 +1,6 @@
 """`csv`: a table with one row an example. Every column without another role is a feature."""
 
 import logging
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
-from fairfl_flower.datasets.names import columns_named, fold, look_alikes, some
+from fairfl_flower.datasets.names import columns_named, look_alikes, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.source import Source
@@ -30,15 +29,17 @@ from fairfl_flower.datasets.tables.feature_checks import MIN_ROWS_TO_JUDGE
 from fairfl_flower.datasets.tables.files import Cells, read_cells
 from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.datasets.tables.own_table import Table, as_in_file, corrected, read_own_table
+from fairfl_flower.datasets.tables.totals import ends_in_totals
 from fairfl_flower.errors import UserError
-
-TOTALS = "((grand )?totals?|sum|summe|gesamt|average|mean):?"
 
 
 def read(settings: DatasetSettings) -> Source:
     if settings.path is None:
         raise UserError("dataset.path is not set. Name the table's file.")
-    return noted_source(read_own_table(settings.path, settings), settings, settings.path)
+    table = read_own_table(settings.path, settings)
+    if ends_in_totals(table.frame):
+        raise UserError(f"{settings.path}: row {table.frame.index[-1]} is a row of totals. Remove it.")
+    return noted_source(table, settings, settings.path)
 
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], pd.DataFrame]:
@@ -50,15 +51,10 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
 
 
 def _without_totals(cells: Cells, schema: Schema) -> Cells:
-    """A spreadsheet's closing row of totals is nobody's record. But Total may be a category."""
-    first = cells.frame.iloc[:, 0]
-    word = fold(str(first.iloc[-1]))
-    if len(first) < 2 or not re.fullmatch(TOTALS, word):
+    categories = (name for feature in schema.features for name in feature.categories or ())
+    if not ends_in_totals(cells.frame, categories):
         return cells
-    categories = [name for feature in schema.features for name in feature.categories or ()]
-    if word in map(fold, [*categories, *map(str, first.iloc[:-1])]):
-        return cells
-    note = f"Row {first.index[-1]} is taken for a row of totals, and left out."
+    note = f"Row {cells.frame.index[-1]} is taken for a row of totals, and left out."
     return cells._replace(frame=cells.frame.iloc[:-1], notes=(*cells.notes, note))
 
 
