@@ -9,6 +9,8 @@ from fairfl_flower.metrics.intervals import wilson
 ALPHA, POWER = 0.05, 0.8
 # No study is planned to show a smaller gap.
 SMALLEST_GAP = 0.05
+# A pooled group of fewer examples, such as the few whose sex is missing, heads no list.
+HANDFUL = 5
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import NormalDist, fmean, variance
 from typing import NamedTuple, Self
 
-from fairfl_flower.metrics.gaps import ALPHA, Tally
+from fairfl_flower.metrics.gaps import ALPHA, HANDFUL, Tally
 from fairfl_flower.report.breakdown import by_class
 from fairfl_flower.report.naming import Naming
 from fairfl_flower.report.summary import Site, Summary, read_summary
@@ -108,7 +108,7 @@ def from_joining(alone: Mapping[int, Tested], joined: Mapping[int, Tested]) -> d
             changes = {
                 "accuracy": _of_counts(pairs, lambda groups: sum(groups, Tally())),
                 "auc": _of_auc(pairs),
-                "wtpr": _of_counts(pairs, _worst),
+                "wtpr": _of_counts(pairs, _worst if place is not None else _worst_of_many),
             }
             found[place] = SiteChanges(
                 {measure: change for measure, change in changes.items() if change},
@@ -134,6 +134,10 @@ class _Pair(NamedTuple):
 
 def _worst(groups: list[Tally]) -> Tally:
     return min(groups, key=lambda each: (each.rate, each.n))
+
+
+def _worst_of_many(groups: list[Tally]) -> Tally:
+    return _worst([each for each in groups if each.n >= HANDFUL] or groups)
 
 
 def _of_counts(pairs: Sequence[_Pair], pick: Callable[[list[Tally]], Tally]) -> Change:

@@ -111,6 +111,7 @@ h2, h3, summary { break-after: avoid }
   .joining .range { width: 10rem }
   .two-class tr > :first-child { width: 7rem }
   .charts { grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)) }
+  figcaption { font-size: 11px }
   .heat .undefined { font-size: inherit }
 }
 @media screen and (max-width: 860px) { .joining .range { width: 8.5rem } }
@@ -119,8 +120,8 @@ h2, h3, summary { break-after: avoid }
   th, td { padding: 6px }
   .range { width: 5.5rem }
   .joining, .two-class { font-size: .8rem }
-  .joining th, .joining td { padding: 6px 3px; min-width: 0 }
-  .joining small { font-size: .66rem }
+  .joining th, .joining td { padding: 6px 3px; min-width: 0; white-space: normal }
+  .joining small { font-size: .66rem; white-space: normal }
   .joining .range { width: 5rem }
   dl { display: block }
   dd { margin-bottom: 6px }

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from fairfl_flower.metrics.gaps import SMALLEST_GAP, Tally
+from fairfl_flower.metrics.gaps import HANDFUL, SMALLEST_GAP, Tally
 from fairfl_flower.report.breakdown import SITE, Breakdown, Gap, Row
 from fairfl_flower.report.formats import counted, interval, percent, score, score_interval
 from fairfl_flower.report.summary import Figures
 
 MAX_FINDINGS, MAX_SITE_FINDINGS, MAX_OPEN = 6, 3, 3
-HANDFUL = 5
 
 
 class Statement(NamedTuple):
@@ -40,7 +39,8 @@ def _pooled(results: Breakdown) -> Iterator[Statement]:
     told = {(gap.table, gap.outcome) for gap in sure}
     unsettled = []
     for gap in gaps:
-        if (gap.table, gap.outcome) not in told:
+        is_stray = gap.shortfall.own.n < HANDFUL and not gap.against
+        if (gap.table, gap.outcome) not in told and not is_stray:
             told.add((gap.table, gap.outcome))
             unsettled.append(gap)
     if unsettled and not sure:
@@ -49,14 +49,16 @@ def _pooled(results: Breakdown) -> Iterator[Statement]:
 
 
 def _sites(results: Breakdown) -> Iterator[Statement]:
-    gaps = results.site_gaps
+    # A site's share of a pooled finding is no news.
+    told = {(gap.outcome, gap.row) for gap in results.pooled_gaps if gap.shortfall.is_sure}
+    gaps = [gap for gap in results.site_gaps if not (gap.site and (gap.outcome, gap.row) in told)]
     if results.summary.shared_test_set:
         # Sites with like sensors repeat one another.
         gaps = list({(gap.outcome, gap.shortfall): gap for gap in reversed(gaps)}.values())[::-1]
     sure = list(islice((gap for gap in gaps if gap.shortfall.is_sure), MAX_SITE_FINDINGS + 1))
     yield from _findings(results, sure, MAX_SITE_FINDINGS)
     if results.site_gaps and not sure:
-        nearest, detail = next((gap for gap in results.site_gaps if gap.shortfall.size), None), ""
+        nearest, detail = next((gap for gap in gaps if gap.shortfall.size), None), ""
         if nearest and nearest.shortfall.interval[1] > SMALLEST_GAP:
             detail = f"This comes nearest. {_counts(results, nearest)} {_what_would_settle(results, nearest)}"
         yield Statement("fact", _no_gap(results, "sites"), detail)

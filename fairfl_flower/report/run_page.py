@@ -23,7 +23,7 @@ from fairfl_flower.report.run_template import RUN_PAGE
 from fairfl_flower.report.summary import Summary
 from fairfl_flower.report.suppression import small_cells
 
-MAX_COLUMNS, MAX_ROWS, MAX_SETTINGS_LINES = 12, 30, 200
+MAX_COLUMNS, MAX_ROWS, MAX_NOTES, MAX_SETTINGS_LINES = 12, 30, 8, 200
 
 
 @dataclass
@@ -79,6 +79,7 @@ def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
         incomplete=privacy.incomplete(summary),
         private_sites=[name for name, each in summary.privacy.items() if each.training and each.all_runs],
         settings=files.settings().splitlines(),
+        max_notes=MAX_NOTES,
         max_settings_lines=MAX_SETTINGS_LINES,
     )
 

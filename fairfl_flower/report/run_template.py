@@ -161,7 +161,11 @@ None covers another seed or other kinds of data.</dd></dl>
 <p>All sites were tested on the same examples, each through its own sensor. Their results are not
 independent, so nothing here pools them.</p>
 {% endif %}
-{% for note in run.notes %}<p>{{ note }}</p>{% endfor %}
+{% for note in run.notes[:max_notes] %}<p>{{ note }}</p>{% endfor %}
+{% if run.notes[max_notes:] %}
+<details><summary>{{ run.notes[max_notes:]|length|counted("more note") }}</summary>
+{% for note in run.notes[max_notes:] %}<p>{{ note }}</p>{% endfor %}</details>
+{% endif %}
 </div>
 {% endif %}
 

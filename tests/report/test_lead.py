@@ -76,6 +76,13 @@ def test_what_sites_did_report_is_pooled_when_a_group_is_withheld(tmp_path):
     assert "Over the groups that sites reported, it finds 97 of 131" in text
 
 
+def test_two_examples_of_a_stray_level_are_no_open_question(tmp_path):
+    cells = [(90, 100), (90, 100), (1, 2), (30, 50), (35, 50), (0, 0)]
+    text = report_of(make_audit(tmp_path, {"north": cells}, ("F", "M", "X"))).text
+    assert "Not settled: whether the model misses more" in text
+    assert "among sex = X" not in text
+
+
 def test_the_terminal_says_the_same(tmp_path, capsys):
     summary = json.loads((make_audit(tmp_path, HOSPITALS) / "summary.json").read_text())
     print_results(summary | {"folder": tmp_path, "notes": []})
