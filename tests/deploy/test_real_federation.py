@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
 import ssl
@@ -13,8 +14,10 @@ import pytest
 import yaml
 
 import fairfl_flower
+from fairfl_flower.cli import site as operator
 from fairfl_flower.deploy import certificates
 from fairfl_flower.deploy.addresses import free_loopback_address
+from fairfl_flower.deploy.oversight.audit_log import AuditLog
 from fairfl_flower.deploy.provision import provision
 from fairfl_flower.runtime import flower_app
 from tests.deploy.fleet import PATIENCE, ROOT, Fleet, edit_site_file, have_ended, wait_until
@@ -138,7 +141,11 @@ def lost_messages_are_sent_again(fleet, federation):
 
 def a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatch):
     run = fleet.folder / "deployed"
+    # The approval must outlive them too.
+    edit_site_file(north := federation.path / "bundles" / "north", approval="manual")
     submit = fleet.fairfl("submit", "study.yaml", "--out", run)
+    submit.await_line("Waiting for approval at north.")
+    operator.approve(north, re.search(r"as run (\w+)", submit.output)[1])
     submit.await_line("Rounds: 1/3")
     federation.server.descendant("flwr-serverapp").kill()
     assert submit.status() == 1
@@ -164,6 +171,8 @@ def a_run_outlives_its_serverapp_and_its_superlink(fleet, federation, monkeypatc
     assert summary["sites"] == federation.expected["sites"]
     assert summary["events"] == federation.expected["events"]
     assert "north" in (run / "report.html").read_text()
+    entries, faults = AuditLog(north / "state").check()
+    assert (faults, [each["event"] for each in entries].count("decision")) == ([], 1)
 
 
 def the_superlink_has_stored_nothing_in_clear(federation):
