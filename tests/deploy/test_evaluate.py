@@ -11,7 +11,6 @@ from fairfl_flower import RunFailed
 from fairfl_flower.deploy import submit
 from fairfl_flower.deploy.oversight import waiting_grid
 from fairfl_flower.evaluation import plan
-from fairfl_flower.runtime import scoring
 from tests.core.test_evaluate import cells, cells_by_predict
 from tests.deploy.in_process import InProcess
 from tests.tables.made import clinic, saved
@@ -84,7 +83,7 @@ def test_approval_shows_a_test_and_the_site_then_refuses_to_train(federation, co
     federation.edit("east", approval="manual")
     monkeypatch.setattr(waiting_grid, "time", SimpleNamespace(monotonic=time.monotonic, sleep=approve))
     # As a server would that went on to send a model to train.
-    monkeypatch.setattr(scoring, "MessageType", SimpleNamespace(EVALUATE="train"))
+    monkeypatch.setattr("fairfl_flower.federation.method.MessageType", SimpleNamespace(EVALUATE="train"))
     with pytest.raises(RunFailed, match="it was asked only to test a finished model"):
         fairfl_flower.evaluate(federation.trained["folder"], sites=["east"], out=tmp_path / "out")
     assert "One test, on all the records" in shown[0]
