@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 # Words in a column's name -> the factor, and the units of the smaller and the larger numbers.
-CONVERSIONS = {
+CONVERSIONS: dict[str, list[tuple[float, str, str]]] = {
     "glucose|glc|gluc?|sugar": [(18.016, "mmol/L", "mg/dL")],
     "cholesterol|chol|hdl|ldl": [(38.67, "mmol/L", "mg/dL")],
     "triglycerides?|trig|tg": [(88.57, "mmol/L", "mg/dL")],
