@@ -135,8 +135,9 @@ def _at_sites(found: Sequence[Disagreement]) -> Iterator[str]:
 
 def _in_experiment(found: Sequence[Disagreement], dataset: DatasetSettings) -> Iterator[str]:
     """Each line replaces the one that the experiment has, so it holds that one's keys too."""
-    general, by_site = _keys(dataset), {}
-    changed = set()
+    general = _keys(dataset)
+    by_site: dict[str, Tree] = {}
+    changed: set[str] = set()
     for each in found:
         if not dataset.sites or (each.suits_all and len(each.sites) == len(dataset.sites)):
             general = _after(general, each.mend)
@@ -192,8 +193,9 @@ def _lines(keys: Tree, indent: str) -> str:
 
 
 def _flow(value: Tree) -> str:
-    options: Tree = {"default_flow_style": True, "allow_unicode": True, "sort_keys": False, "width": 1 << 30}
-    return yaml.safe_dump(_plain(value), **options).strip()
+    return yaml.safe_dump(
+        _plain(value), default_flow_style=True, allow_unicode=True, sort_keys=False, width=1 << 30
+    ).strip()
 
 
 def _plain(value: Any) -> Any:
