@@ -159,7 +159,8 @@ def check(
 ) -> dict[str, Any]:
     """Loads the data and tries the model, without training.
 
-    Returns `counts` by split, site and group, and `warnings`. Raises UserError for what would stop a run.
+    Returns `counts` by split, site and group, `warnings`, and for findings or masks the `task`.
+    Raises UserError for what would stop a run.
     """
     given = Given.of(data, model, strategy, files)
     with holding(given.objects):
@@ -168,7 +169,8 @@ def check(
         from fairfl_flower.runtime.preflight import preflight
 
         findings = preflight(experiment)
-    return {"counts": findings.counts, "warnings": [*findings.notes, *findings.warnings]}
+    task = {} if findings.task == "label" else {"task": findings.task}
+    return {"counts": findings.counts, "warnings": [*findings.notes, *findings.warnings], **task}
 
 
 def _execute(

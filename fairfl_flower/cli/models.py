@@ -44,7 +44,12 @@ def predict(
     inputs: Annotated[
         Path, typer.Argument(metavar="INPUT", help="New images, records or rows: a file or folder.")
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="A new file: id, prediction, probabilities.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE.csv", help="A new file: id, prediction, probabilities. For masks, a folder."
+        ),
+    ],
     site: Site = None,
     assignments: Annotated[
         list[str] | None,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,24 @@ stderr = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, std
 
 MAX_ROWS, MAX_ABSENCES = 30, 3
 HEADINGS = {"accuracy": "Accuracy", "wtpr": "WTPR", "btpr": "BTPR", "tprd": "TPRD", "tprsd": "TPRSD"}
+# Heading -> the entry of summary.json.
+OF_A_FINDING = {"AUC": "auc", "Sensitivity": "sensitivity", "Specificity": "specificity"}
+TASK_COLUMNS = {
+    "findings": (
+        OF_A_FINDING | {"Under-diagnosis": "underdiagnosis.rate", "Worst group": "worst_group"},
+        "A site's figures are means over the findings. Under-diagnosis: the ill who are called free of all.",
+    ),
+    "masks": (
+        {
+            "Dice": "dice",
+            "With a lesion": "with_lesion",
+            "Without": "empty.n",
+            "Left unmarked": "empty.left_clear",
+            "Worst group": "worst_group",
+        },
+        "Dice is the mean over the images with a lesion. Those without one are counted apart.",
+    ),
+}
 
 
 @contextmanager
@@ -97,13 +116,17 @@ def print_results(summary: dict[str, Any]) -> None:
     if len(sites) > MAX_ROWS:
         title += f" (the {MAX_ROWS} worst served of {len(sites)} sites)"
         sites = [(name, run.sites[name]) for name in run.sites_worst_first()[:MAX_ROWS]]
-    rows = (
-        [name, *(_figure(site, key) for key in HEADINGS), site.worst_group or "n/a"] for name, site in sites
-    )
-    print_table(title, ["Site", *HEADINGS.values(), "Worst group"], rows)
-    stdout.print(
-        "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
-    )
+    if run.task == "label":
+        rows = (
+            [name, *(_figure(site, key) for key in HEADINGS), site.worst_group or "n/a"]
+            for name, site in sites
+        )
+        print_table(title, ["Site", *HEADINGS.values(), "Worst group"], rows)
+        stdout.print(
+            "\nWTPR, BTPR: the worst and best group's true-positive rate. TPRD: their gap. TPRSD: the spread."
+        )
+    else:
+        _print_task_results(title, summary, [name for name, _ in sites])
     print_statements(lead(results))
     _print_privacy(run)
     for note in summary["notes"]:
@@ -118,6 +141,27 @@ def print_results(summary: dict[str, Any]) -> None:
     if absent := absences(run):
         rest = [f"The report has {len(absent) - MAX_ABSENCES:,} more."] * (len(absent) > MAX_ABSENCES)
         stdout.print("Warning:", *absent[:MAX_ABSENCES], *rest)
+
+
+def _print_task_results(title: str, summary: dict[str, Any], sites: Sequence[str]) -> None:
+    def rows(entries: dict[str, Any], paths: Iterable[str]) -> Iterator[list[str]]:
+        for name, entry in entries.items():
+            values = (
+                reduce(lambda node, key: (node or {}).get(key), path.split("."), entry) for path in paths
+            )
+            yield [name, *(str(each) if isinstance(each, int | str) else percent(each) for each in values)]
+
+    columns, legend = TASK_COLUMNS[summary["task"]]
+    print_table(
+        title, ["Site", *columns], rows({name: summary["sites"][name] for name in sites}, columns.values())
+    )
+    if findings := (summary["overall"] or {}).get("findings"):
+        print_table(
+            "Each finding over all sites, in %",
+            ["Finding", *OF_A_FINDING],
+            rows(findings, OF_A_FINDING.values()),
+        )
+    stdout.print(f"\n{legend}")
 
 
 def print_statements(statements: Sequence["Statement"]) -> None:
@@ -147,7 +191,9 @@ def print_findings(findings: dict[str, Any]) -> None:
     for split, sites in findings["counts"].items():
         shown = list(sites)[:MAX_ROWS]
         rows = [[group, *(str(sites[site][group]) for site in shown)] for group in sites[shown[0]]]
-        rows.append(["(all)", *(str(sum(sites[site].values())) for site in shown)])
+        # An example may have several findings, or none.
+        if findings.get("task") != "findings":
+            rows.append(["(all)", *(str(sum(sites[site].values())) for site in shown)])
         cut = f" (the first {MAX_ROWS} of {len(sites)} sites)" if len(sites) > MAX_ROWS else ""
         print_table(f"{split.capitalize()} examples{cut}", ["Group", *shown], rows)
     stdout.print()

@@ -16,6 +16,7 @@ from fairfl_flower.metrics.site_results import Audit, Compared, SiteResults
 from fairfl_flower.metrics.small_cells import too_small, with_complements
 from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.tasks import task_of
+from fairfl_flower.tasks.findings import ANSWERS, UNKNOWN, Findings
 from fairfl_flower.tasks.task import Task
 
 # The query that a `decision` is fitted by. No method's can have this name.
@@ -30,12 +31,43 @@ def positive_of(settings: DecisionSettings, schema: Schema) -> int:
 
 
 def tested(examples: Examples, outputs: torch.Tensor, rule: Rule | None, min_count: int) -> SiteResults:
+    if not isinstance(task := task_of(examples.schema), Findings):
+        return _tested(examples, outputs, rule, min_count)
+    # The other findings tell how many a stratum holds, so its absent are withheld with its present.
+    answers = [_tested(*each, None, min_count, whole_strata=True) for each in questions(examples, outputs)]
+    return task.with_questions(answers, task.tally(outputs, examples.labels, examples.groups).loss)
+
+
+def questions(examples: Examples, outputs: torch.Tensor) -> list[tuple[Examples, torch.Tensor]]:
+    """Findings as several tasks of two classes, each with the examples for which its answer is known."""
+    task, schema = task_of(examples.schema), examples.schema.with_classes(ANSWERS)
+    assert isinstance(task, Findings)
+    (odds, truths), strata, found = (
+        task.questions(outputs, examples.labels),
+        task.strata_of(examples.groups),
+        [],
+    )
+    for own, truth in zip(odds.T, truths.T.astype(np.int64), strict=True):
+        known = truth != UNKNOWN
+        groups = task_of(schema).groups_of(truth[known], strata[known])
+        asked = replace(
+            examples, schema=schema, rows=examples.rows[known], labels=truth[known], groups=groups
+        )
+        found.append((asked, torch.column_stack([torch.zeros_like(own), own])[known]))
+    return found
+
+
+def _tested(
+    examples: Examples, outputs: torch.Tensor, rule: Rule | None, min_count: int, whole_strata: bool = False
+) -> SiteResults:
     task, layout = task_of(examples.schema), examples.data.layout
     deciding = rule.deciding(outputs.double()) if rule else outputs
     scored = (rule.calibrated(outputs.double()) if rule else outputs).numpy()
     other = None if layout.comparator is None else layout.comparator[examples.rows]
 
     def results(task: Task, groups: np.ndarray, hidden: np.ndarray) -> SiteResults:
+        if whole_strata:
+            hidden = np.tile(hidden.reshape(len(task.outcomes), -1).any(axis=0), len(task.outcomes))
         counts, shown = task.tally(deciding, examples.labels, groups), ~task.in_any(hidden, groups)
         scores = task.score_counts(scored[shown], groups[shown], deciding.numpy()[shown])
         compared = (

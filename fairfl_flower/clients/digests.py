@@ -50,7 +50,9 @@ def _digests(data: SiteData, checksums: np.ndarray) -> dict[str, str]:
     patients = [layout.patients.codes[rows]] if layout.patients else []
     return {
         "inputs": _digest(columns, checksums[rows]),
-        "labels": _digest(source.classes, source.labels[rows]),
+        "labels": _digest(
+            source.classes, source.labels[rows] if source.targets is None else _crcs(source.targets)[rows]
+        ),
         "groups": _digest(
             [attribute.levels for attribute, _ in layout.attributes],
             *(codes[rows] for _, codes in layout.attributes),
@@ -67,7 +69,11 @@ def _checksums(source: Source) -> np.ndarray:
         from pandas.util import hash_pandas_object
 
         return hash_pandas_object(source.inputs, index=False).to_numpy()
-    return np.array([zlib.crc32(example.tobytes()) for example in np.asarray(source.inputs)], np.int64)
+    return _crcs(source.inputs)
+
+
+def _crcs(examples: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(example.tobytes()) for example in np.asarray(examples)], np.int64)
 
 
 def _digest(names: object, *arrays: np.ndarray) -> str:

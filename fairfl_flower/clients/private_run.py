@@ -102,6 +102,6 @@ class PrivateRun:
 def _fingerprint(data: SiteData, experiment: Experiment) -> str:
     digest = hashlib.sha256(experiment.model_dump_json(exclude={"runtime"}, exclude_defaults=True).encode())
     patients = [data.layout.patients.codes] if data.layout.patients else []
-    for column in (data.source.labels, data.layout.given, *patients):
+    for column in (data.source.truth, data.layout.given, *patients):
         digest.update(column[data.pool].tobytes())
     return digest.hexdigest()

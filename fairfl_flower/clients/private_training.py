@@ -9,6 +9,7 @@ import torch
 
 from fairfl_flower.clients.release import PrivateRelease
 from fairfl_flower.clients.training import fresh_optimizer, take_step
+from fairfl_flower.datasets.augmentation import augmented
 from fairfl_flower.datasets.examples import Batch, Examples
 from fairfl_flower.datasets.inputs import scaled
 from fairfl_flower.datasets.schema import Schema
@@ -41,7 +42,8 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
         expected_size,
     )
     # A fault of the method's shows here, where it depends on no record.
-    local.weigh(_blank_batch(schema, local.device))
+    changes, draws = experiment.training.augment, np.random.default_rng(secrets.randbits(128))
+    local.weigh(augmented(_blank_batch(schema, local.device), schema, changes, draws))
     steps = experiment.training.local_epochs * steps_per_epoch(experiment, len(local.train))
     terms = release.curator.spend(TRAINING, steps)
     # Rounded as the weights are, so that none is rounded past it.
@@ -52,7 +54,7 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
     sensor = torch.Generator(local.device).manual_seed(secrets.randbits(63))
 
     def weighted_sum(chosen: np.ndarray) -> list[torch.Tensor]:
-        batch, weights = local.weigh(batch_of(examples, chosen, sensor))
+        batch, weights = local.weigh(augmented(batch_of(examples, chosen, sensor), schema, changes, draws))
         weights = weights.to(local.device, torch.float32).nan_to_num(0).clamp(0, largest)
         return clipped_sum(model, batch.inputs, batch.labels, weights, bound, task.losses)
 
@@ -72,7 +74,7 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
 def with_own_weights(local: "Local", schema: Schema) -> torch.nn.Module:
     """A copy of the model for trials, without the weights that the server sent."""
     model = copy.deepcopy(local.model)
-    fresh = build_model(local.experiment.model, schema.shape, len(schema.classes), seed=0)
+    fresh = build_model(local.experiment.model, schema.shape, len(schema.classes), seed=0, task=schema.task)
     model.load_state_dict(fresh.state_dict(), strict=False)
     return model
 

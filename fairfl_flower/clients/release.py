@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 import torch
 
-from fairfl_flower.clients.closing import tested
+from fairfl_flower.clients.closing import questions, tested
 from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.stand_ins import only, stand_ins
 from fairfl_flower.datasets.examples import Examples
@@ -24,6 +24,7 @@ from fairfl_flower.privacy.plan import DECISION_SCORES, GROUP_SIZES, counts_of
 from fairfl_flower.privacy.scores import as_score_counts, binned, summed_losses
 from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.tasks import task_of
+from fairfl_flower.tasks.findings import Findings
 
 Logits = Callable[[Examples], torch.Tensor]
 # From a batch of examples as the sensor delivers them, unscaled, to a row of numbers in [0, 1] for each.
@@ -138,19 +139,32 @@ class PrivateRelease(Release):
     def test_results(self, examples: Any, logits: Logits, rule: Rule | None = None) -> SiteResults:
         """With two classes, a record's part in the losses goes to one bin of a histogram instead."""
         task, what = task_of(examples.schema), counts_of(examples.split)
+        if isinstance(task, Findings) and (coarser := self._finest(what)):
+            return self._of_findings(task, self._unguarded(examples, what), logits, what, coarser)
         decide = rule.deciding if rule else lambda found: found
         if not (len(task.classes) == 2 and task.has_scores and (coarser := self._finest(what))):
             return SiteResults(self.closing_counts(examples, lambda part: decide(logits(part).double())))
 
-        def tally(part: Examples) -> np.ndarray:
-            found = logits(part).double()
-            true = task.tally(decide(found), part.labels, part.groups)
-            odds = (rule.calibrated(found) if rule else found).diff(dim=1)[:, 0].numpy()
-            return np.c_[true.correct, true.n - true.correct, binned(odds, part.groups, task.group_count)]
-
-        sums = _total(self._unguarded(examples, what), tally)
+        sums = _total(self._unguarded(examples, what), lambda part: _two_class_sums(part, logits(part), rule))
         noised, std = self.curator.noised(what, sums, math.sqrt(2), coarser=coarser)
-        bins, cap = noised[:, 2:], task.loss_cap
+        return self._of_two_classes(noised, std, task.loss_cap)
+
+    def _of_findings(
+        self, task: Findings, examples: Examples, logits: Logits, what: str, coarser: float
+    ) -> SiteResults:
+        """For each finding, and for whether it has any, a record adds 1 to a hit or miss and 1 to a bin."""
+
+        def tally(part: Examples) -> np.ndarray:
+            return np.array([_two_class_sums(*each, None) for each in questions(part, logits(part))])
+
+        sums = _total(examples, tally)
+        noised, std = self.curator.noised(what, sums, math.sqrt(2 * len(sums)), coarser=coarser)
+        answers = [self._of_two_classes(each, std, task.loss_cap) for each in noised]
+        losses = [each.counts.loss[len(task.strata) :] for each in answers[:-1]]
+        return task.with_questions(answers, np.concatenate(losses))
+
+    def _of_two_classes(self, noised: np.ndarray, std: float, cap: float) -> SiteResults:
+        bins = noised[:, 2:]
         counts = self._rounded(noised[:, 0], noised[:, 1], summed_losses(bins, cap), std, cap)
         return SiteResults(
             counts, None if self.min_count and not counts.whole else as_score_counts(bins, std)
@@ -195,6 +209,14 @@ class PrivateRelease(Release):
         if (split := self.curator.planned(what).split) != examples.split:
             raise Refusal(f"'{what}' was planned for the {split} split, not the {examples.split} split.")
         return self.splits[split]
+
+
+def _two_class_sums(part: Examples, logits: torch.Tensor, rule: Rule | None) -> np.ndarray:
+    """A row for each group: its hits, its misses, and its histogram."""
+    task, found = task_of(part.schema), logits.double()
+    true = task.tally(rule.deciding(found) if rule else found, part.labels, part.groups)
+    odds = (rule.calibrated(found) if rule else found).diff(dim=1)[:, 0].numpy()
+    return np.c_[true.correct, true.n - true.correct, binned(odds, part.groups, task.group_count)]
 
 
 def least_shown(noise_multiplier: float) -> float:

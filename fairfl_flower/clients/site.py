@@ -170,7 +170,9 @@ class SiteClient(NumPyClient):
                 else keyed_seed(experiment.seed, self.name, round, name)
             )
             with repeatable(experiment.runtime.threads, seed, device := pick_device(experiment.runtime)):
-                model = build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
+                model = build_model(
+                    experiment.model, schema.shape, len(schema.classes), experiment.seed, task=schema.task
+                )
                 # Before any hook runs: one that failed on a bad instruction might fail for some records only.
                 instructions = halves.instructions(request, len(schema.groups), model)
                 kept = Kept.from_tree(self.state.recall(round), halves)

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 
 from fairfl_flower.clients.sgd import SGD
+from fairfl_flower.datasets.augmentation import augmented
 from fairfl_flower.datasets.examples import Batch
-from fairfl_flower.randomness import keyed_seed
+from fairfl_flower.randomness import keyed_rng, keyed_seed
 
 if TYPE_CHECKING:
     from fairfl_flower.clients.local import Local
@@ -28,7 +29,10 @@ def descend(
     model.train()
     for epoch in range(recipe.local_epochs):
         seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
+        draws = keyed_rng(seed, "augment")
         for batch in local.train.batches(recipe.batch_size, seed, local.device, shuffle=True):
+            if recipe.augment:
+                batch = augmented(batch, local.train.schema, recipe.augment, draws)
             optimizer.zero_grad()
             with torch.autocast(local.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"):
                 loss = loss_of(batch)

@@ -12,6 +12,7 @@ from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Name, Section, Share
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.config.training import TrainingSettings
 
 _NAMES = TypeAdapter(list[Name])
@@ -85,8 +86,30 @@ class Experiment(Section):
         """Those of every fold and of the last fit, together."""
         return self.training.rounds * (1 + (self.dataset.folds or 0) * self.dataset.cross_validates)
 
+    @property
+    def keys_for_one_class(self) -> list[str]:
+        """The settings in use that have no meaning for findings or masks."""
+        used = {
+            "decision": self.decision,
+            "dataset.comparator": self.dataset.comparator,
+            "dataset.rare_classes": self.dataset.rare_classes,
+            "training.steer_by": self.training.steer_by == "attribute",
+            "training.site_offsets": self.training.site_offsets,
+            "privacy.likelihood_epsilon": self.privacy.likelihood_epsilon is not None,
+        }
+        return [key for key, value in used.items() if value]
+
     def in_fold(self, fold: int | None) -> Self:
         return self.model_copy(update={"dataset": self.dataset.model_copy(update={"fold": fold})})
+
+    @model_validator(mode="after")
+    def _keys_suit_the_task(self) -> Self:
+        """In the settings, so that a site refuses them too."""
+        if (task := self.dataset.predicts) != LABEL and (keys := self.keys_for_one_class):
+            raise ValueError(
+                f"{keys[0]} needs one class for each example, and this data has {task}. Remove it"
+            )
+        return self
 
     @model_validator(mode="after")
     def _folds_spend_no_budget(self) -> Self:

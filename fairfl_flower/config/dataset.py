@@ -12,6 +12,7 @@ from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.config.reading import Reading, SiteSource, if_given
 from fairfl_flower.config.section import Name, Share
 from fairfl_flower.config.signals import SignalOptions
+from fairfl_flower.config.targets import FINDINGS, LABEL, MASK_KEYS, MASKS, TargetOptions
 
 MAX_FOLDS = 20
 # Checked before the union is tried, so that a mistake is told once.
@@ -21,7 +22,7 @@ SiteEntry = Annotated[
 ]
 
 
-class DatasetSettings(Reading, ImageOptions, SignalOptions):
+class DatasetSettings(Reading, ImageOptions, SignalOptions, TargetOptions):
     name: Name = "toy-digits"
     path: Path | None = None
     # Site -> its own file or folder, relative to `path`; or that, with how it is read.
@@ -68,6 +69,18 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
         return self.name in ("csv", "image-folder", "wfdb") or ":" in self.name
 
     @property
+    def predicts(self) -> str:
+        """The task, as far as the keys tell it."""
+        named = (self.task or "").casefold()
+        return (
+            FINDINGS
+            if self.findings or named == FINDINGS
+            else MASKS
+            if self.masks or named == MASKS
+            else LABEL
+        )
+
+    @property
     def cross_validates(self) -> bool:
         """Whether a run tests each fold in turn, and then fits its model on all the data."""
         return self.folds is not None and self.fold is None
@@ -89,7 +102,7 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
     def named_columns(self) -> list[str]:
         roles = (self.label, self.patient, self.site, self.split, self.file, self.comparator)
         groups = (name for name, _ in self.group_columns + self.audit_columns)
-        return [*filter(None, roles), *groups, *self.drop, *self.categorical, *self.features]
+        return [*filter(None, roles), *self.findings, *groups, *self.drop, *self.categorical, *self.features]
 
     @property
     def site_sources(self) -> dict[str, SiteSource]:
@@ -136,6 +149,17 @@ class DatasetSettings(Reading, ImageOptions, SignalOptions):
                 "give either split or folds, not both: folds would train on the rows that split keeps for "
                 "testing. To cross-validate, list that column in drop instead"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _one_task(self) -> Self:
+        if len(given := [key for key in (LABEL, FINDINGS, MASKS) if getattr(self, key)]) > 1:
+            raise ValueError(f"give one of {' and '.join(given)}: each says what is predicted")
+        if self.predicts != MASKS and (keys := self.model_dump(include=set(MASK_KEYS))):
+            raise ValueError(f"{next(iter(keys))} needs masks, the folder that holds the masks")
+        others = {name.casefold() for name in (*self.features, *(name for name, _ in self.group_columns))}
+        if both := [name for name in self.findings if name.casefold() in others]:
+            raise ValueError(f"remove '{both[0]}' from features and groups: it is among the findings")
         return self
 
     @model_validator(mode="after")

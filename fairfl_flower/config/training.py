@@ -1,15 +1,16 @@
 """`training`: the recipe that all methods share."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Section, Share
 
 # Over a site's training data, in a whole run.
 MAX_PASSES = 1_000_000
+Augmentation = Literal["flip", "flip-vertical", "rotate", "shift", "zoom", "colour"]
 
 
 class TrainingSettings(Section):
@@ -32,6 +33,16 @@ class TrainingSettings(Section):
     site_offsets: bool = False
     # The groups that a method sees: the crossing of `dataset.groups`, or each attribute's own.
     steer_by: Literal["crossing", "attribute"] = if_given("crossing")
+    # Random changes to each training image.
+    augment: list[Augmentation] = if_given([])
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _steps_as_typed(cls, given: Any) -> Any:
+        steps = [given] if isinstance(given, str) else given
+        if not isinstance(steps, list | tuple):
+            raise ValueError("should list the changes, as in [flip, rotate, shift, zoom, colour]")
+        return [str(each).strip().lower().replace("color", "colour").replace("_", "-") for each in steps]
 
     @model_validator(mode="after")
     def _can_end(self) -> Self:

@@ -39,10 +39,14 @@ class Examples:
     @classmethod
     def of(cls, data: SiteData, split: str, schema: Schema) -> Self:
         rows, task = data.rows[split], task_of(schema)
+        if data.source.task != schema.task:
+            raise UserError(
+                f"The data of {data.name} has {data.source.task}, and the run is for {schema.task}."
+            )
         gained = UserError(f"The data of {data.name} has gained a class or a group since the run began.")
         try:
             labels = task.targets(
-                data.source.labels[rows], np.array(places(data.source.classes, schema.classes))
+                data.source.truth[rows], np.array(places(data.source.classes, schema.classes))
             )
         except LookupError:
             raise gained from None

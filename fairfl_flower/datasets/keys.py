@@ -4,6 +4,7 @@ from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.config.reading import Reading
 from fairfl_flower.config.signals import SignalOptions
+from fairfl_flower.config.targets import MASK_KEYS
 
 _IMAGE, _SIGNAL = tuple(ImageOptions.model_fields), tuple(SignalOptions.model_fields)
 TABLE_KEYS = (*Reading.model_fields, "unlabelled")
@@ -14,12 +15,12 @@ COMMON_KEYS = (
 )  # fmt: skip
 # The further keys that a reader takes. Setting any other is an error.
 KEYS = {
-    "csv": (*TABLE_KEYS, "label", "drop", "categorical", "features"),
+    "csv": (*TABLE_KEYS, "label", "findings", "drop", "categorical", "features"),
     "adult": ("drop", "features"),
     "mimic": ("task", "drop", "features"),
     "heart-disease": ("task", "drop", "features", "missing"),
     "eicu": ("drop", "features", "missing"),
-    "image-folder": (*_IMAGE, *TABLE_KEYS, "table", "file", "label"),
+    "image-folder": (*_IMAGE, *TABLE_KEYS, *MASK_KEYS, "table", "file", "label", "findings"),
     "cifar10": ("image_size",),
     "usps": ("image_size",),
     "mnist-m": ("image_size",),
@@ -27,11 +28,11 @@ KEYS = {
     "digits": ("image_size", "task"),
     "office-caltech": ("image_size",),
     "nih-chest-xray": ("image_size", "task", "table"),
-    "wfdb": (*_SIGNAL, *TABLE_KEYS, "table", "file", "label"),
+    "wfdb": (*_SIGNAL, *TABLE_KEYS, "table", "file", "label", "findings"),
     "ptb": (*_SIGNAL, "task"),
     "ptb-xl": (*_SIGNAL, "task"),
     "fastmri": ("image_size", "table"),
-    "lgg": ("image_size",),
+    "lgg": ("image_size", "task"),
 }
 
 

@@ -1,6 +1,7 @@
 """What a federation's data may hold."""
 
 MAX_CLASSES = 1000
+MAX_FINDINGS = 200
 MAX_GROUPS = 2000
 # Values of one `dataset.groups` column, and categories of one feature.
 MAX_LEVELS = 50

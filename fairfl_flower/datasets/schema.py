@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from fairfl_flower.config.reading import if_given
+from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS, TaskName
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import column_key, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
@@ -31,6 +32,7 @@ from fairfl_flower.datasets.summaries import (
 from fairfl_flower.errors import UserError
 from fairfl_flower.protocol.receipt import Receipt
 from fairfl_flower.randomness import keyed_rng
+from fairfl_flower.tasks import outcomes_of
 
 # A site's channel scaling comes from about this many values, read so many at a time.
 SAMPLED_VALUES, CHUNK_VALUES = 1 << 24, 1 << 20
@@ -43,6 +45,7 @@ class Description(Frozen):
     examples: int
     shares_test_set: bool
     kind: Kind
+    task: TaskName = if_given(LABEL)
     classes: tuple[str, ...]
     attributes: tuple[Attribute, ...] = ()
     # Of images and signals.
@@ -65,8 +68,10 @@ class Description(Frozen):
 
 class Schema(Frozen):
     kind: Kind = "image"
+    task: TaskName = if_given(LABEL)
+    # Or the findings, or what a pixel can be.
     classes: tuple[str, ...]
-    # Each class crossed with each stratum: group = class * len(strata) + stratum.
+    # Each outcome of the task crossed with each stratum: group = outcome * len(strata) + stratum.
     groups: tuple[str, ...]
     # The combinations of the attributes' levels, the last varying fastest; without any, one with no name.
     strata: tuple[str, ...] = ("",)
@@ -94,6 +99,11 @@ class Schema(Frozen):
         )
         groups = tuple(map("/".join, product(self.classes, strata)))
         return self.model_copy(update={"apart": True, "strata": strata, "groups": groups})
+
+    def with_classes(self, classes: tuple[str, ...]) -> Self:
+        """For one of those classes an example, in the same strata."""
+        groups = tuple(f"{name}/{each}" if each else name for name, each in product(classes, self.strata))
+        return self.model_copy(update={"task": LABEL, "classes": classes, "groups": groups})
 
     def crossed(self) -> Self:
         """As test results are counted and reported."""
@@ -126,6 +136,7 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
         examples=len(train),
         shares_test_set=data.shares_test_set,
         kind=source.kind,
+        task=source.task,
         classes=source.classes,
         attributes=tuple(attribute for attribute, _ in data.layout.attributes),
         preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),
@@ -138,13 +149,16 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
 def agree(descriptions: Mapping[str, Description]) -> Schema:
     first = next(iter(descriptions.values()))
     require_alike(descriptions)
-    classes = united([view.classes for view in descriptions.values()])
+    # The masks' background must stay the first class.
+    classes = (
+        first.classes if first.task == MASKS else united([view.classes for view in descriptions.values()])
+    )
     # In a fold, a tiny site may have only test examples.
     if not (training := {site: view for site, view in descriptions.items() if view.examples}):
         raise UserError("No site has 2 examples left to train on. Add rows, or merge sites.")
     features: tuple[Feature, ...] = ()
     with Problems() as problems:
-        if not 2 <= len(classes) <= MAX_CLASSES:
+        if not (1 if first.task == FINDINGS else 2) <= len(classes) <= MAX_CLASSES:
             problems.append(
                 f"There must be 2 to {MAX_CLASSES:,} classes, but the data has {len(classes):,}: "
                 f"{some(classes)}. Check the labels."
@@ -160,6 +174,7 @@ def agree(descriptions: Mapping[str, Description]) -> Schema:
     mean, std = zip(*scaling, strict=True)
     return Schema(
         kind=first.kind,
+        task=first.task,
         classes=classes,
         shape=first.shape or (len(scaling),),
         mean=mean,
@@ -181,7 +196,7 @@ def agree_on_groups(classes: tuple[str, ...], descriptions: Mapping[str, Descrip
                 for one, other in look_alikes(names)
             ]
         with problems.noting():
-            grouping = _crossing(classes, attributes)
+            grouping = _crossing(outcomes_of(next(iter(descriptions.values())).task, classes), attributes)
     return grouping
 
 
@@ -203,6 +218,8 @@ def _differences(descriptions: Mapping[str, Description]) -> Iterator[str]:
     def form(view: Description) -> dict[str, object]:
         return {
             "Inputs are of kind": view.kind,
+            "The task is": view.task,
+            "The masks' classes (dataset.mask_classes) are": view.task == MASKS and sorted(view.classes),
             "Inputs have shape": view.shape,
             "Inputs are read with": view.preprocessing,
             "The group columns are": [column_key(attribute.name) for attribute in view.attributes],

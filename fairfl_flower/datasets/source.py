@@ -1,9 +1,11 @@
 """What a reader returns."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+
+from fairfl_flower.config.targets import FINDINGS, LABEL, TaskName
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +20,7 @@ class Source:
     # image: uint8 or floats, examples x channels x height x width. signal: floats, examples x channels x
     # time. Either may be a memory map. table: a DataFrame of numeric and text columns, with missing values.
     inputs: Any
-    # Indexes into `classes`.
+    # Indexes into `classes`. With `targets`, only a key by which the rows are dealt and split evenly.
     labels: np.ndarray
     classes: tuple[str, ...]
     # Each channel's published mean and standard deviation (for images, of pixels in [0, 1]).
@@ -39,9 +41,51 @@ class Source:
     notes: tuple[str, ...] = ()
     # False for float images with values outside 0 to 1, which a simulated sensor would clip.
     has_pixel_range: bool = True
+    task: TaskName = LABEL
+    # findings: examples x classes, of 1, 0, and -1 for unknown. masks: examples x height x width, of classes.
+    targets: np.ndarray | None = None
+    # Whether each example lists its findings by name, so that one which none lists is absent in all.
+    names_findings: bool = False
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.labels if self.targets is None else self.targets
 
     @property
     def kind(self) -> Kind:
         if not isinstance(self.inputs, np.ndarray):
             return "table"
         return "image" if self.inputs.ndim == 4 else "signal"
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What is predicted of a source's examples, whatever the task."""
+
+    task: TaskName
+    labels: np.ndarray
+    classes: tuple[str, ...]
+    values: Any = None
+    notes: tuple[str, ...] = ()
+    names_findings: bool = False
+
+    @classmethod
+    def of_findings(
+        cls, names: tuple[str, ...], entries: np.ndarray, notes: tuple[str, ...] = (), are_named: bool = False
+    ) -> Self:
+        """An example is dealt and split by its rarest finding, and one without any by a key of its own."""
+        present = entries == 1
+        rarest = np.where(present, present.sum(axis=0), np.inf).argmin(axis=1)
+        labels = np.where(present.any(axis=1), rarest, len(names))
+        return cls(FINDINGS, labels, names, entries.astype(np.int8), notes, are_named)
+
+    def of(self, source: Source) -> Source:
+        return replace(
+            source,
+            task=self.task,
+            labels=self.labels,
+            classes=self.classes,
+            targets=self.values,
+            notes=(*source.notes, *self.notes),
+            names_findings=self.names_findings,
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from fairfl_flower.config.targets import FINDINGS
 from fairfl_flower.datasets.disagreements import disagreements
 from fairfl_flower.datasets.names import column_key, places, some
 from fairfl_flower.datasets.problems import Problems
@@ -46,12 +47,17 @@ def _misfits(schema: Schema, view: Description) -> Iterator[str]:
     if view.kind != schema.kind:
         yield f"The model takes {schema.kind}s, but this data holds {view.kind}s."
         return
+    if view.task != schema.task:
+        yield f"The model is for dataset.{schema.task}, but this data is read for dataset.{view.task}."
+        return
     if view.kind != "table" and view.shape != schema.shape:
         yield f"The model takes inputs of shape {schema.shape}, but these have {view.shape}."
     for key in sorted(schema.preprocessing.keys() & view.preprocessing.keys() & {"leads", "units"}):
         if (ours := schema.preprocessing[key]) != (theirs := view.preprocessing[key]):
             yield f"The model takes the {key} {some(ours, 12)}, but these have {some(theirs, 12)}."
-    if new := _not_among(view.classes, schema.classes):
+    new = _not_among(view.classes, schema.classes)
+    # Further findings are passed over.
+    if new and (schema.task != FINDINGS or len(new) == len(view.classes)):
         yield (
             f"The model knows the classes {some(schema.classes)}, but this data has {some(new)} too. "
             "Name them alike (in a table, with dataset.recode), or leave those examples out."
@@ -73,6 +79,8 @@ def _misfits(schema: Schema, view: Description) -> Iterator[str]:
 
 
 def _unfamiliar(schema: Schema, view: Description) -> Iterator[str]:
+    if schema.task == FINDINGS and (new := _not_among(view.classes, schema.classes)):
+        yield f"The model does not know the findings {some(new)}, so they count as no illness."
     columns = {column_key(column.name): column for column in view.columns}
     for feature in schema.features if columns else ():
         if (column := columns.get(column_key(feature.name))) is None:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.targets import FINDINGS, LABEL
 from fairfl_flower.datasets.names import columns_named, fold, in_order, places
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.layout import SPLITS
@@ -14,6 +15,7 @@ from fairfl_flower.datasets.splitting.roles import attribute_of
 from fairfl_flower.datasets.splitting.splits import SiteData, layout_of
 from fairfl_flower.datasets.summaries import Attribute
 from fairfl_flower.deploy.bundle import SiteFile
+from fairfl_flower.tasks.findings import UNKNOWN
 
 Coding = tuple[Attribute, np.ndarray]
 
@@ -21,7 +23,12 @@ Coding = tuple[Attribute, np.ndarray]
 def as_the_site_holds(source: Source, site: SiteFile) -> SiteData:
     """Not yet split. Where the site lists its classes or values, a record with another is left out."""
     layout, limits = layout_of(source, site.dataset), site.privacy
-    if classes := in_order(limits.classes):
+    if (classes := in_order(limits.classes)) and source.task == FINDINGS:
+        # A listed finding that no record has must not read differently once one has it.
+        unlisted = np.where((source.truth == UNKNOWN).all(axis=1) | (not source.names_findings), UNKNOWN, 0)
+        entries = np.column_stack([source.truth, unlisted.astype(np.int8)])
+        source = replace(source, classes=classes, targets=entries[:, places(classes, source.classes)])
+    elif classes and source.task == LABEL:
         labels = np.array(places(source.classes, classes))[source.labels]
         source = replace(source, classes=classes, labels=labels)
     kept, attributes = source.labels >= 0, []

@@ -73,7 +73,14 @@ def _stamps(settings: DatasetSettings, site_state: Path) -> Iterator[str]:
 def _read(settings: DatasetSettings) -> Snapshot:
     source = read_source(settings)
     digest = hashlib.sha256(json.dumps(source.classes).encode())
-    for part in (source.inputs, source.labels, source.test, source.validation, source.details):
+    for part in (
+        source.inputs,
+        source.labels,
+        source.test,
+        source.validation,
+        source.details,
+        source.targets,
+    ):
         if isinstance(part, pd.DataFrame):
             digest.update(json.dumps(list(map(str, part.columns))).encode())
             digest.update(pd.util.hash_pandas_object(part, index=False).to_numpy().data if part.size else b"")
@@ -121,7 +128,9 @@ def _load(folder: Path, index: dict[str, Any]) -> Snapshot:
         if (objects := index["objects"].get(name)) is not None:
             values[name] = pd.read_parquet(folder / f"{name}.parquet").astype(dict.fromkeys(objects, object))
         else:
-            values[name] = np.load(folder / f"{name}.npy", mmap_mode="r" if name == "inputs" else None)
+            values[name] = np.load(
+                folder / f"{name}.npy", mmap_mode="r" if name in ("inputs", "targets") else None
+            )
     return Snapshot(Source(**values), index["digest"])
 
 

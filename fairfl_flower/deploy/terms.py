@@ -7,14 +7,17 @@ from pathlib import Path
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.dataset import DatasetSettings
-from fairfl_flower.datasets.names import fold
+from fairfl_flower.config.targets import MASKS
+from fairfl_flower.datasets.names import columns_named, fold, some
 from fairfl_flower.deploy.bundle import SiteFile
 from fairfl_flower.deploy.own_reading import READING, own_reading, passed_over, reading_objections
 from fairfl_flower.security.disclosure import Declined
 from fairfl_flower.storage import write_atomically
 
 # They choose files, so only the site gives them.
-LOCATIONS = ("path", "table", "file")
+LOCATIONS = ("path", "table", "file", "images", "masks", "mask_pattern")
+# They say how the site has labelled its data, so its own hold if the experiment has a place for them.
+OWN_TARGETS = ("findings", "mask_classes")
 # The site's own names for these columns, where it gives them, replace the experiment's.
 OWN_COLUMNS = ("patient", "split", "site")
 # A site with a privacy budget takes these from its own file alone, where they may keep their defaults.
@@ -32,7 +35,7 @@ def on_own_terms(asked: Experiment, site: SiteFile) -> Experiment:
     own = site.dataset
     dataset = asked.dataset.model_copy(
         update={
-            **{key: getattr(own, key) for key in LOCATIONS},
+            **{key: getattr(own, key) for key in (*LOCATIONS, *OWN_TARGETS)},
             **{key: getattr(own, key) or getattr(asked.dataset, key) for key in OWN_COLUMNS},
             **{key: getattr(own, key) for key in SPLITTING if site.reads_on_own_terms},
             **own_reading(asked.dataset, site),
@@ -70,7 +73,7 @@ def record_request(asked: Experiment, experiment_state: Path) -> None:
 def _displaced(asked: DatasetSettings, site: SiteFile) -> list[str]:
     """Columns that the experiment or the site meant no model to see, and that the other's keys let in."""
     keys = [key for key in OWN_COLUMNS if getattr(site.dataset, key) or site.reads_on_own_terms]
-    names = [*(getattr(asked, key) for key in keys), site.dataset.comparator]
+    names = [*(getattr(asked, key) for key in keys), site.dataset.comparator, *asked.findings]
     return [name for name in names if name and site.dataset.name == "csv"]
 
 
@@ -113,11 +116,17 @@ def _data_objections(asked: DatasetSettings, site: SiteFile) -> Iterator[str]:
                 yield f"its site file offers '{column}' only in bins whose edges are among {finest}"
     if asked.comparator and fold(asked.comparator) != fold(own.comparator or ""):
         yield f"'{asked.comparator}' is not the dataset.comparator that its site file offers"
+    if asked.predicts != own.predicts:
+        yield f"its site file is for {own.predicts}, but the experiment is for {asked.predicts}"
+    elif unasked := [name for name in own.findings if not columns_named([name], asked.findings)]:
+        yield f"its site file has {some(unasked)} in dataset.findings, and the experiment does not"
+    elif own.predicts == MASKS and site.reads_on_own_terms and own.is_own and not own.mask_classes:
+        yield "it has a privacy budget, so its site file must give dataset.mask_classes"
     # The label is the site's even where it gives none: the classes' names are sent to the server.
     fixed_keys = own.model_fields_set | {"label"}
     if site.reads_on_own_terms:
         fixed_keys |= DatasetSettings.model_fields.keys() - SPLITTING
-    for key in sorted(fixed_keys - {*LOCATIONS, *OWN_COLUMNS, *NARROWING, *READING}):
+    for key in sorted(fixed_keys - {*LOCATIONS, *OWN_TARGETS, *OWN_COLUMNS, *NARROWING, *READING}):
         ours, theirs = getattr(own, key), getattr(asked, key)
         if fold(str(ours)) != fold(str(theirs)):
             yield f"dataset.{key} is {_shown(ours)} in its site file, but {_shown(theirs)} in the experiment"

@@ -102,7 +102,9 @@ class Method(ServerHooks, Strategy):
 
         def parse(site: str, tree: Tree) -> tuple[GroupCounts, SiteResults, list[float], Rule | None]:
             reply = TestReply.from_tree(tree)
-            results = SiteResults.from_tree(tree | {"counts": reply.test}, len(schema.groups), classes)
+            results = SiteResults.from_tree(
+                tree | {"counts": reply.test}, len(schema.groups), len(self.federation.task.outcomes)
+            )
             if experiment.privacy.epsilon is None and self.federation.task.has_scores and not results.scores:
                 raise ValueError("it has no score counts")
             if len(offsets := reply.offsets or []) != classes * experiment.training.site_offsets:

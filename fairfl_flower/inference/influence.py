@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.inputs import scaled
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.summaries import Feature
@@ -26,7 +27,8 @@ AGREEMENT = 0.9
 def write_influence(folder: Path) -> None:
     """Nothing is written where no one model is at hand, as when sites keep their own."""
     try:
-        if Schema.model_validate_json((folder / "schema.json").read_bytes()).kind != "table":
+        schema = Schema.model_validate_json((folder / "schema.json").read_bytes())
+        if (schema.kind, schema.task) != ("table", LABEL):
             return
         trained = TrainedModel.load(folder)
     except (OSError, UserError):

@@ -1,7 +1,7 @@
 """Predictions for new images, records or rows."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
@@ -12,9 +12,11 @@ import torch
 from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import RuntimeSettings
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.targets import MASKS
 from fairfl_flower.datasets.inputs import model_inputs
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError
+from fairfl_flower.inference.masks import mask_rows, places_for
 from fairfl_flower.inference.reading import as_at_site, suggesting_site, with_settings
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
 from fairfl_flower.plugins import IN_MEMORY
@@ -46,6 +48,9 @@ def predict(
 
     `inputs` is a path, or examples in memory. With `out`, the rows are also written to that new CSV file.
     A table is read as `site`'s own was, with any changes in `settings`, such as {"dataset.sheet": "May"}.
+
+    A model of masks gives `id`, `mask` and `share_<class>`. `mask` is an array of the image's own size or,
+    with `out`, a PNG file: in the folder `out`, or for new.csv in the folder new-masks beside it.
     """
     if out is not None:
         require_new_file(Path(out))
@@ -57,7 +62,9 @@ def predict(
     schema = trained.schema
     with suggesting_site(trained.experiment.dataset, site):
         ids, raw = _read(dataset, schema, inputs)
-    logits = _logits(trained, raw)
+    if schema.task == MASKS:
+        return _masks(trained, dataset, inputs, ids, raw, None if out is None else Path(out))
+    logits = torch.cat(list(_logits(trained, raw)))
     predictions = task_of(schema).predictions(trained.probabilities(logits))
     if trained.rule:
         for each, place in zip(predictions, trained.rule.predicted(logits).tolist(), strict=True):
@@ -73,6 +80,22 @@ def predict(
     return rows
 
 
+def _masks(
+    trained: TrainedModel, dataset: DatasetSettings, inputs: Any, ids: list[str], raw: Any, out: Path | None
+) -> list[dict[str, Any]]:
+    from fairfl_flower.datasets.readers.new_images import original_sizes
+
+    for path in places_for(out) if out else ():
+        require_new_file(path)
+    are_files = isinstance(inputs, str | PathLike) and ":" not in dataset.name
+    sizes = original_sizes(dataset, Path(inputs)) if are_files else [raw.shape[:1:-1]] * len(ids)
+    logits = (each for batch in _logits(trained, raw) for each in batch)
+    rows = list(mask_rows(task_of(trained.schema), ids, logits, sizes, out))
+    if out is not None:
+        write_csv(places_for(out)[0], list(rows[0]), rows)
+    return rows
+
+
 def _read(dataset: DatasetSettings, schema: Schema, inputs: Any) -> tuple[list[str], Any]:
     if not isinstance(inputs, str | PathLike):
         return resolve_name("fairfl_flower.datasets.own:read_given")(dataset, schema, inputs)
@@ -83,7 +106,7 @@ def _read(dataset: DatasetSettings, schema: Schema, inputs: Any) -> tuple[list[s
     return resolve_name(f"fairfl_flower.datasets.{reader}:read_new")(dataset, schema, Path(inputs))
 
 
-def _logits(trained: TrainedModel, raw: Any) -> torch.Tensor:
+def _logits(trained: TrainedModel, raw: Any) -> Iterator[torch.Tensor]:
     device, size = pick_device(RuntimeSettings()), trained.experiment.training.batch_size
     if trained.schema.kind == "table":
         # At once, so that one message names every bad cell.
@@ -93,5 +116,7 @@ def _logits(trained: TrainedModel, raw: Any) -> torch.Tensor:
             model_inputs(trained.schema, raw[start : start + size]) for start in range(0, len(raw), size)
         )
     model = trained.model.to(device)
-    with torch.no_grad():
-        return torch.cat([model(batch.to(device)).cpu().double() for batch in batches])
+    for batch in batches:
+        with torch.no_grad():
+            logits = model(batch.to(device))
+        yield logits.cpu().double()

@@ -47,7 +47,9 @@ class TrainedModel:
             raise UserError(
                 f"{folder / 'schema.json'} is missing or damaged. Restore it from a copy."
             ) from error
-        model = build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed)
+        model = build_model(
+            experiment.model, schema.shape, len(schema.classes), experiment.seed, task=schema.task
+        )
         try:
             set_weights(model, safetensors.numpy.load_file(weights))
         except (OSError, KeyError, RuntimeError, safetensors.SafetensorError) as error:

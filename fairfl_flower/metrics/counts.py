@@ -15,6 +15,7 @@ class GroupCounts:
     """For each group of the schema: its examples, those predicted right, and their summed loss."""
 
     n: np.ndarray
+    # Where a score is more than right or wrong, as Dice is, the sum of the scores.
     correct: np.ndarray
     loss: np.ndarray
     # The standard deviation of the privacy noise on each group's hits, and apart from that on its misses.
@@ -107,13 +108,15 @@ class GroupCounts:
     @classmethod
     def from_tree(cls, tree: Tree, group_count: int) -> Self:
         """Raises ValueError for counts that no data could give."""
-        n, correct = np.array(tree["n"], np.int64), np.array(tree["correct"], np.int64)
+        n, correct = np.array(tree["n"], np.int64), np.array(tree["correct"], np.float64)
         loss = np.array(tree["loss"], np.float64)
         noise, withheld = float(tree.get("noise", 0)), np.array(tree.get("withheld", n < 0), bool)
         if not n.shape == correct.shape == loss.shape == withheld.shape == (group_count,):
             raise ValueError(f"its counts do not cover the {group_count} groups")
-        if (correct < 0).any() or (correct > n).any() or noise < 0:
+        if not ((correct >= 0) & (correct <= n)).all() or noise < 0:
             raise ValueError("its counts are impossible")
         if (loss < 0).any():
             raise ValueError("it gives a negative loss")
+        if (correct == np.rint(correct)).all():
+            correct = correct.astype(np.int64)
         return cls(n, correct, loss, noise, withheld if withheld.any() else None)

@@ -110,7 +110,7 @@ def site_summary(
         "groups": {
             group: {
                 "n": int(n) if n or group not in withheld else None,
-                "correct": int(correct) if n or group not in withheld else None,
+                "correct": correct.item() if n or group not in withheld else None,
                 "tpr": float(correct / n) if n else None,
                 "ci": [float(bound) for bound in wilson(correct, n, noise=counts.noise)] if n else None,
                 **group_figures(counts, scores, number, classes),

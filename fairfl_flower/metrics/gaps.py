@@ -15,7 +15,7 @@ HANDFUL = 5
 
 @dataclass(frozen=True)
 class Tally:
-    correct: int = 0
+    correct: float = 0
     n: int = 0
     # Of the privacy noise on the examples predicted right, and apart from that on the others.
     variance: float = 0
@@ -29,6 +29,10 @@ class Tally:
     @property
     def rate(self) -> float:
         return self.correct / self.n
+
+    @property
+    def missed(self) -> "Tally":
+        return Tally(self.n - self.correct, self.n, self.variance)
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         low, high = wilson(self.correct, self.n, 1 - alpha, math.sqrt(self.variance))
@@ -102,15 +106,14 @@ class Shortfall:
 
 def mid_p(own: Tally, others: Tally) -> float:
     """Fisher's one-sided test that `own` is lower, with half the weight of the table that was seen."""
-    both = own + others
+    # A sum of Dice scores is taken for so many successes, which vary more.
+    seen, total = round(own.correct), round(own.correct) + round(others.correct)
 
     def chance(correct: int) -> float:
-        ways = _log_choose(own.n, correct) + _log_choose(others.n, both.correct - correct)
-        return math.exp(ways - _log_choose(both.n, both.correct))
+        ways = _log_choose(own.n, correct) + _log_choose(others.n, total - correct)
+        return math.exp(ways - _log_choose(own.n + others.n, total))
 
-    return (
-        math.fsum(map(chance, range(max(both.correct - others.n, 0), own.correct))) + chance(own.correct) / 2
-    )
+    return math.fsum(map(chance, range(max(total - others.n, 0), seen))) + chance(seen) / 2
 
 
 def _log_choose(n: int, k: int) -> float:

@@ -25,6 +25,8 @@ class SiteResults:
     compared: Compared | None = None
     # By column of `dataset.audit`.
     audits: dict[str, "Audit"] = field(default_factory=dict)
+    # Of a model of findings: each one absent or present, and last whether there is any.
+    findings: tuple["SiteResults", ...] = ()
 
     def __add__(self, other: "SiteResults") -> "SiteResults":
         """What only one of them has would describe only some of the examples, and is dropped."""
@@ -34,6 +36,7 @@ class SiteResults:
             self.scores and other.scores and self.scores + other.scores,
             mine and theirs and Compared(mine.model + theirs.model, mine.comparator + theirs.comparator),
             {name: each + other.audits[name] for name, each in self.audits.items() if name in other.audits},
+            tuple(one + another for one, another in zip(self.findings, other.findings, strict=False)),
         )
 
     def restratified(self, new_strata: np.ndarray, count: int) -> "SiteResults":
@@ -56,7 +59,7 @@ class SiteResults:
                 {"column": name, "levels": list(each.levels), "results": each.results.to_tree()}
                 for name, each in self.audits.items()
             ],
-        }
+        } | ({"findings": [each.to_tree() for each in self.findings]} if self.findings else {})
 
     @classmethod
     def from_tree(cls, tree: Tree, group_count: int, classes: int) -> Self:
@@ -64,14 +67,21 @@ class SiteResults:
         audits = {}
         for each in tree.get("audits") or ():
             levels = tuple(map(str, each["levels"]))
-            results = cls.from_tree(each["results"] | {"audits": None}, classes * (len(levels) + 1), classes)
+            results = cls.from_tree(
+                each["results"] | {"audits": None, "findings": None}, classes * (len(levels) + 1), classes
+            )
             audits[str(each["column"])] = Audit(levels, results)
+        if len(findings := tree.get("findings") or ()) not in (0, classes + 1):
+            raise ValueError(f"its results do not cover the {classes} findings")
         pair = [ScoreCounts.from_tree(each, group_count) for each in tree.get("compared") or ()]
         return cls(
             GroupCounts.from_tree(tree["counts"], group_count),
             ScoreCounts.from_tree(tree["scores"], group_count) if tree["scores"] else None,
             Compared(*pair) if pair else None,
             audits,
+            tuple(
+                cls.from_tree(each | {"findings": None}, 2 * group_count // classes, 2) for each in findings
+            ),
         )
 
 

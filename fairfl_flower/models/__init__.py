@@ -5,8 +5,9 @@ from torch import nn
 
 from fairfl_flower import plugins
 from fairfl_flower.config.model import ModelSettings
+from fairfl_flower.config.targets import LABEL, MASKS
 from fairfl_flower.errors import UserError
-from fairfl_flower.models import hub, normalisation, resnet, transfer
+from fairfl_flower.models import hub, normalisation, resnet, segmenter, transfer, unet
 from fairfl_flower.randomness import keyed_seed
 from fairfl_flower.trees import Weights
 
@@ -19,14 +20,23 @@ BUILT_IN = {
     "resnet8": "fairfl_flower.models.resnet:resnet8",
     "resnet18": "fairfl_flower.models.resnet:resnet18",
     "resnet34": "fairfl_flower.models.resnet:resnet34",
+    "resnet8-1d": "fairfl_flower.models.resnet:resnet8_1d",
     "resnet18-1d": "fairfl_flower.models.resnet:resnet18_1d",
     "unet": "fairfl_flower.models.unet:unet",
     "xgboost": "fairfl_flower.models.trees:xgboost",
 }
+# For masks these get a decoder, as timm's do.
+ENCODERS = ("resnet8", *resnet.BLOCKS)
 
 
 def build_model(
-    settings: ModelSettings, shape: tuple[int, ...], classes: int, seed: int, *, starting: bool = False
+    settings: ModelSettings,
+    shape: tuple[int, ...],
+    classes: int,
+    seed: int,
+    *,
+    starting: bool = False,
+    task: str = LABEL,
 ) -> nn.Module:
     """The network, initialised by the seed alone.
 
@@ -36,13 +46,30 @@ def build_model(
         check_settings(settings)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "model"))
-        model = _network(settings, shape, classes, download=starting and settings.pretrained)
+        if task == MASKS and settings.name == "unet":
+            model = unet.unet(shape, classes, draws_masks=True)
+        else:
+            model = _network(settings, shape, classes, download=starting and settings.pretrained)
     if not isinstance(model, nn.Module):
         raise UserError(f"model.name: '{settings.name}' returned {type(model).__name__}, not a torch module.")
     if settings.batch_norm == "group":
         normalisation.to_group_norm(model)
-    if starting and settings.weights:
-        transfer.load_file(model, settings.weights, settings.name, shape)
+    file = settings.weights if starting else None
+    if task == MASKS and settings.name != "unet" and ":" not in settings.name:
+        if not (settings.name in ENCODERS or settings.name.startswith(hub.PREFIX)):
+            raise UserError(
+                f"model.name: {settings.name} cannot draw masks. "
+                f"Use unet, {', '.join(ENCODERS)} or timm/<name>."
+            )
+        # A classifier's file starts the encoder alone.
+        if file and not any(name.startswith(segmenter.ENCODER) for name in transfer.read_file(file)):
+            transfer.load_file(model, file, settings.name, shape)
+            file = None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(keyed_seed(seed, "decoder"))
+            model = segmenter.Segmenter(model, settings.name, shape, classes)
+    if file:
+        transfer.load_file(model, file, settings.name, shape)
     if settings.freeze:
         transfer.freeze_backbone(model)
     if settings.batch_norm == "frozen":
@@ -50,11 +77,15 @@ def build_model(
     return model
 
 
-def conversion_notes(settings: ModelSettings, shape: tuple[int, ...], classes: int) -> list[str]:
+def conversion_notes(
+    settings: ModelSettings, shape: tuple[int, ...], classes: int, task: str = LABEL
+) -> list[str]:
     """What `model.batch_norm` changed, if anything."""
     if settings.batch_norm == "keep":
         return []
-    original = build_model(settings.model_copy(update={"batch_norm": "keep"}), shape, classes, seed=0)
+    original = build_model(
+        settings.model_copy(update={"batch_norm": "keep"}), shape, classes, seed=0, task=task
+    )
     fate = "replaced by GroupNorm" if settings.batch_norm == "group" else "frozen, statistics included"
     count = len(normalisation.batch_norms(original))
     return [f"The {count} BatchNorm layers of {settings.name} are {fate} (model.batch_norm)."] * bool(count)

@@ -43,6 +43,12 @@ def resnet18_1d(shape: tuple[int, ...], classes: int) -> nn.Module:
     return ResNet(shape, classes, BLOCKS["resnet18"], width=64, small_stem=False)
 
 
+def resnet8_1d(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """For a few thousand records or fewer: one block each of 32, 64 and 128 channels."""
+    require_signals("resnet8-1d", shape)
+    return ResNet(shape, classes, (1, 1, 1), width=32, small_stem=False)
+
+
 class ResNet(nn.Module):
     def __init__(
         self, shape: tuple[int, ...], classes: int, blocks: tuple[int, ...], *, width: int, small_stem: bool
@@ -59,7 +65,7 @@ class ResNet(nn.Module):
             first = Block(axes, width, stride)
             width *= stride
             self.add_module(stage, nn.Sequential(first, *(Block(axes, width, 1) for _ in range(count - 1))))
-        self.fc = nn.Linear(width, classes)
+        self.fc: nn.Module = nn.Linear(width, classes)
         if axes == 2:
             self.to(memory_format=torch.channels_last)
 
@@ -68,6 +74,21 @@ class ResNet(nn.Module):
         for stage in self.stages:
             features = self.get_submodule(stage)(features)
         return self.fc(features.flatten(2).mean(2))
+
+    # As timm's models have them, for a `Segmenter`.
+
+    def reset_classifier(self, classes: int) -> None:
+        """The fourth stage goes too. A U-Net halves an image four times, and the third has done that."""
+        self.fc = nn.Identity()
+        if len(self.stages) > 3:
+            delattr(self, self.stages.pop())
+
+    def forward_intermediates(self, inputs: torch.Tensor, intermediates_only: bool) -> list[torch.Tensor]:
+        maps = [self.bn1(self.conv1(inputs)).relu()]
+        features = self.maxpool(maps[0])
+        for stage in self.stages:
+            maps.append(features := self.get_submodule(stage)(features))
+        return maps
 
 
 class Block(nn.Module):

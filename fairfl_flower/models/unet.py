@@ -1,7 +1,6 @@
-"""A U-Net (Ronneberger et al. 2015) that classifies a slice through a head.
+"""A U-Net (Ronneberger et al. 2015), which draws a mask or classifies through a head.
 
-The head reads each decoder channel's largest value, so one small lesion can decide the class. It learns from
-slice labels alone and predicts no mask.
+That head reads each decoder channel's largest value, so one small lesion can decide the class.
 """
 
 from itertools import pairwise
@@ -10,23 +9,26 @@ import torch
 from torch import nn
 from torch.nn.functional import interpolate, max_pool2d
 
+from fairfl_flower.models.segmenter import favour_background
 from fairfl_flower.models.shapes import require_images
 
 WIDTHS = (16, 32, 64, 128)
 
 
-def unet(shape: tuple[int, ...], classes: int) -> nn.Module:
+def unet(shape: tuple[int, ...], classes: int, draws_masks: bool = False) -> nn.Module:
     require_images("unet", shape, smallest=2 ** (len(WIDTHS) - 1))
-    return UNet(shape[0], classes).to(memory_format=torch.channels_last)
+    return UNet(shape[0], classes, draws_masks).to(memory_format=torch.channels_last)
 
 
 class UNet(nn.Module):
-    def __init__(self, channels: int, classes: int) -> None:
+    def __init__(self, channels: int, classes: int, draws_masks: bool = False) -> None:
         super().__init__()
         self.stem = _block(channels, WIDTHS[0])
         self.down = nn.ModuleList(_block(fine, coarse) for fine, coarse in pairwise(WIDTHS))
         self.up = nn.ModuleList(_block(coarse + fine, fine) for coarse, fine in pairwise(WIDTHS[::-1]))
-        self.head = nn.Linear(WIDTHS[0], classes)
+        self.head = nn.Conv2d(WIDTHS[0], classes, 1) if draws_masks else nn.Linear(WIDTHS[0], classes)
+        if isinstance(self.head, nn.Conv2d):
+            favour_background(self.head)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         features, skips = self.stem(inputs), []
@@ -35,7 +37,7 @@ class UNet(nn.Module):
             features = block(max_pool2d(features, 2))
         for block, skip in zip(self.up, reversed(skips), strict=True):
             features = block(torch.cat([interpolate(features, size=skip.shape[2:]), skip], dim=1))
-        return self.head(features.amax((2, 3)))
+        return self.head(features if isinstance(self.head, nn.Conv2d) else features.amax((2, 3)))
 
 
 def _block(inputs: int, outputs: int) -> nn.Module:

@@ -58,6 +58,7 @@ def describe_privately(data: SiteData, curator: Curator, min_count: int) -> Desc
         examples=examples,
         shares_test_set=data.shares_test_set,
         kind=source.kind,
+        task=source.task,
         classes=source.classes,
         attributes=tuple(attribute for attribute, _ in data.layout.attributes),
         preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),

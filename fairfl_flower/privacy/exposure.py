@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.splitting.splits import SiteData, crossing_splits
 from fairfl_flower.privacy.accounting import epsilon_for_several
@@ -39,7 +40,14 @@ def name_exposure(data: SiteData, limits: SiteLimits) -> Iterator[str]:
         return [name for name, count in zip(names, counts, strict=True) if 0 < count < FEW]
 
     told = f"Under {FEW} records have {{}}, and the server is told that without noise. List {{}}."
-    if not limits.classes and (classes := rare(data.source.classes, data.source.labels)):
+    source = data.source
+    # The names of findings' columns, and of the masks' classes, rest on no record.
+    held = (source.truth == 1).nonzero()[1] if source.names_findings else source.labels
+    if (
+        (source.task == LABEL or source.names_findings)
+        and not limits.classes
+        and (classes := rare(source.classes, held))
+    ):
         yield told.format(f"the class {some(classes)}", "the classes to tell in privacy.classes")
     for attribute, codes in data.layout.attributes:
         names = (*attribute.levels, "a gap")

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Iterator
 
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.names import columns_named, places
 from fairfl_flower.datasets.schema import Description, Schema
 from fairfl_flower.privacy.failures import Refusal
+from fairfl_flower.tasks import outcomes_of
 
 
 def require_fit(schema: Schema, told: Description) -> None:
@@ -17,6 +19,8 @@ def require_fit(schema: Schema, told: Description) -> None:
 def _misfits(schema: Schema, told: Description) -> Iterator[str]:
     if schema.kind != told.kind or (told.kind != "table" and schema.shape != told.shape):
         yield "kind and shape"
+    if schema.task != told.task or (schema.apart and told.task != LABEL):
+        yield "task"
     if -1 in places(told.classes, schema.classes):
         yield "classes"
     if len(schema.attributes) != len(told.attributes):
@@ -25,7 +29,10 @@ def _misfits(schema: Schema, told: Description) -> Iterator[str]:
         if -1 in places(own.levels, agreed.levels) or own.missing > agreed.missing:
             yield f"values of '{own.name}'"
     strata = (sum if schema.apart else math.prod)([len(each.titles) for each in schema.attributes])
-    if (len(schema.strata), len(schema.groups)) != (strata, strata * len(schema.classes)):
+    if (len(schema.strata), len(schema.groups)) != (
+        strata,
+        strata * len(outcomes_of(schema.task, schema.classes)),
+    ):
         yield "groups"
     holds = {column.name: column.holds for column in told.columns}
     for feature in schema.features:

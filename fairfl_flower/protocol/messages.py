@@ -68,6 +68,7 @@ class TestReply(Fields):
     scores: Tree | None
     compared: list[Tree] | None = None
     audits: list[Tree] | None = None
+    findings: list[Tree] | None = None
     offsets: list[float] | None = None
     # A stored reply may be to an earlier request's rule.
     rule: Rule | None = None

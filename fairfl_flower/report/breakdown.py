@@ -1,15 +1,16 @@
 """A run's test results by class: over all sites, by each attribute and by site, and the gaps among them."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from fairfl_flower.config.targets import FINDINGS
 from fairfl_flower.metrics.gaps import Shortfall, Tally
 from fairfl_flower.report.naming import Naming, level_name
 from fairfl_flower.report.summary import Cell, Figures, Level, Site, Summary, read_summary
 
-SITE = "Site"
+SITE, FINDING = "Site", "Finding"
 
 
 @dataclass
@@ -26,6 +27,11 @@ class Row:
     @property
     def n(self) -> int:
         return sum(each.n for each in self.tallies.values())
+
+    def over(self, classes: Iterable[str]) -> Tally | None:
+        """None if one of them is not shown."""
+        tallies = [self.tallies.get(name) for name in classes]
+        return None if None in tallies else sum(filter(None, tallies), Tally())
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,10 @@ class Breakdown:
     site_gaps: list[Gap]
     # Whether cells may have been suppressed, and their gaps with them.
     is_partial: bool = False
+    # With findings, all of the above are about whether an example has any. These are about each one:
+    # over all sites or else at each, and by attribute.
+    findings: list[Table] = field(default_factory=list)
+    within_findings: dict[str, list[Table]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -77,6 +87,27 @@ class Breakdown:
 
     @classmethod
     def of(cls, summary: Summary, naming: Naming) -> Self:
+        if summary.task != FINDINGS:
+            return cls._by_class(summary, naming)
+        sites = {name: _any_finding(site) for name, site in summary.sites.items()}
+        pooled = _pooled(summary)
+        asked = summary.model_copy(update={"sites": sites, "overall": pooled and _any_finding(pooled)})
+        places = {FINDING: pooled} if pooled else {f"At {name}": site for name, site in summary.sites.items()}
+        return replace(
+            cls._by_class(asked, naming),
+            summary=summary.model_copy(update={"positive_class": naming.classes[-1]}),
+            findings=[
+                Table(title, {name: by_class(each, naming) for name, each in site.findings.items()})
+                for title, site in places.items()
+            ],
+            within_findings={
+                name: _by_attribute(each, naming)
+                for name, each in (pooled.findings if pooled else {}).items()
+            },
+        )
+
+    @classmethod
+    def _by_class(cls, summary: Summary, naming: Naming) -> Self:
         pooled, classes = _pooled(summary), naming.classes
         attributes = _by_attribute(pooled, naming) if pooled else []
         sites = Table(SITE, {name: by_class(site, naming) for name, site in summary.sites.items()})
@@ -118,6 +149,10 @@ class Breakdown:
     @property
     def negative(self) -> str | None:
         return self.positive and next(name for name in self.naming.classes if name != self.positive)
+
+
+def _any_finding(site: Site) -> Site:
+    return site.any_finding or site.model_copy(update={"groups": {}, "withheld_groups": []})
 
 
 def _pooled(summary: Summary) -> Site | None:

@@ -11,7 +11,7 @@ from typing import Any
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.metrics.paired import Estimate, estimate, paired_difference, verdict
 from fairfl_flower.report import joining
-from fairfl_flower.report.formats import counted, listed
+from fairfl_flower.report.formats import SCORES_IN_WORDS, counted, listed
 from fairfl_flower.report.joining import Tested
 from fairfl_flower.report.joining_figure import Joining
 from fairfl_flower.report.manifest import Entry, Manifest
@@ -27,8 +27,8 @@ RATES = {
     "tprd": "TPRD",
     "tprsd": "TPRSD",
 }
-# Of all sites' examples together. Older runs have none.
-POOLED_AUC = {"pooled_auc": "Pooled AUC"}
+# Only some runs have these. Pooled is of all sites' examples together.
+POOLED = {"pooled_auc": "Pooled AUC", "pooled_dice": "Pooled Dice", "worst_site_dice": "Worst site's Dice"}
 MAX_NOTES = 10
 _ADVERSARY = re.compile(r"clients\.adversaries\.(.+)\.kind")
 LOWER_IS_BETTER = ("tprd", "tprsd")
@@ -90,8 +90,8 @@ class Comparison:
 
     @property
     def rates(self) -> dict[str, str]:
-        has_auc = any((None, "pooled_auc") in row.values for rows in self.tables.values() for row in rows)
-        return RATES | POOLED_AUC if has_auc else RATES
+        known = {metric for rows in self.tables.values() for row in rows for _, metric in row.values}
+        return RATES | {metric: heading for metric, heading in POOLED.items() if metric in known}
 
     def joining_records(self) -> Iterator[dict[str, Any]]:
         for title, rows in self.tables.items():
@@ -142,7 +142,8 @@ def read_comparison(folder: Path) -> Comparison:
                 site.groups[site.worst_group].small for site in sites if site.worst_group in site.groups
             )
             withheld += any(site.withheld_groups for site in sites)
-            notes += [note for note in summary.notes if note not in notes and len(notes) < MAX_NOTES]
+            told = filter(None, [SCORES_IN_WORDS.get(summary.task), *summary.notes])
+            notes += [note for note in told if note not in notes and len(notes) < MAX_NOTES]
     for rows in tables.values():
         baseline = next((row for row in rows if row.entry.is_baseline), None)
         for row in rows:
@@ -182,6 +183,12 @@ def _measures(summary: Summary) -> Iterator[tuple[str | None, str, float]]:
             yield None, "worst_site_wtpr", min(rates.values())
     if summary.overall and summary.overall.auc is not None:
         yield None, "pooled_auc", summary.overall.auc
+    if summary.overall and summary.overall.dice is not None:
+        yield None, "pooled_dice", summary.overall.dice
+    dice = {name: site.dice for name, site in summary.sites.items() if site.dice is not None}
+    yield from ((site, "dice", each) for site, each in dice.items())
+    if dice and whole:
+        yield None, "worst_site_dice", min(dice.values())
     cost = summary.cost
     shares = cost.sealing_bytes / (cost.bytes_down + cost.bytes_up), cost.sealing_seconds / cost.seconds
     for metric, value in zip(COSTS, (cost.seconds, cost.bytes_down, cost.bytes_up, *shares), strict=True):

@@ -11,6 +11,12 @@ HEADINGS = {
     "tprd": "TPRD",
     "tprsd": "TPRSD",
 }
+# What the headings above mean where an example has more than a class.
+SCORES_IN_WORDS = {
+    "findings": "Here a TPR is a finding's sensitivity, and accuracy is the share of all findings that are "
+    "found. Neither counts false alarms.",
+    "masks": "Here a TPR is a group's mean Dice, and accuracy is the mean Dice with empty images too.",
+}
 _ACRONYMS = {"auc", "btpr", "fpr", "tpr", "tprd", "tprsd", "wtpr"}
 
 

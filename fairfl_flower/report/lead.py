@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from fairfl_flower.config.targets import FINDINGS, MASKS
 from fairfl_flower.metrics.gaps import HANDFUL, SMALLEST_GAP, Tally
 from fairfl_flower.report.breakdown import SITE, Breakdown, Gap, Row
 from fairfl_flower.report.formats import counted, interval, percent, score, score_interval
@@ -25,7 +26,8 @@ def lead(results: Breakdown) -> list[Statement]:
         statements.append(Statement("finding", "The model has not been shown to beat guessing."))
     statements += _pooled(results)
     if results.overall and results.overall.n:
-        statements += _overall(results, results.overall)
+        describe = {FINDINGS: _of_findings, MASKS: _of_masks}.get(results.summary.task, _overall)
+        statements += describe(results, results.overall)
     return [*statements, *_sites(results)]
 
 
@@ -105,6 +107,12 @@ def _what_would_settle(results: Breakdown, gap: Gap) -> str:
 
 def _harm(results: Breakdown, gap: Gap) -> str:
     outcome, where = results.naming.outcome(gap.outcome), _where(gap, gap.row)
+    if results.summary.task == MASKS:
+        if gap.outcome == results.naming.classes[0]:
+            return f"marks lesions in images without one more often {where}"
+        return f"outlines a {outcome} less well {where}"
+    if results.summary.task == FINDINGS and gap.outcome == results.positive:
+        return f"calls the ill free of all findings more often {where}"
     if gap.outcome == results.positive:
         return f"misses more cases of “{outcome}” {where}"
     if results.positive:
@@ -121,6 +129,9 @@ def _counts(results: Breakdown, gap: Gap) -> str:
         others = _where(gap, gap.against)
     else:
         others = "at the other sites" if gap.table == SITE else "among the others" + " there" * bool(gap.site)
+    if results.summary.task == MASKS:
+        own, theirs = _dice(gap.shortfall.own), _dice(gap.shortfall.others)
+        return f"Its Dice is {own} {_where(gap, gap.row)}, against {theirs} {others}."
     verb = "finds" if gap.outcome == results.positive else "clears" if results.positive else "gets right"
     return (
         f"Of the cases of “{results.naming.outcome(gap.outcome)}”, it {verb} {_of(gap.shortfall.own)} "
@@ -132,15 +143,62 @@ def _of(tally: Tally) -> str:
     return f"{'about ' * bool(tally.variance)}{tally.correct:,} of {tally.n:,} ({percent(tally.rate, 0)}%)"
 
 
+def _over(results: Breakdown) -> str:
+    is_whole = not any(site.withheld_groups for site in results.summary.sites.values())
+    return "Over all sites" if is_whole else "Over the groups that sites reported"
+
+
+def _dice(tally: Tally) -> str:
+    return f"{'about ' * bool(tally.variance)}{percent(tally.rate, 0)}% over {counted(tally.n, 'image')}"
+
+
+def _of_masks(results: Breakdown, overall: Row) -> Iterator[Statement]:
+    none, *sizes = results.naming.classes
+    if held := {name: each for name in sizes if (each := overall.tallies.get(name)) and each.n}:
+        hardest, total = min(held, key=lambda name: held[name].rate), sum(held.values(), Tally())
+        partly = ", in the sizes that are shown" * (overall.over(sizes) is None)
+        yield Statement(
+            "fact",
+            f"{_over(results)}, its Dice is {_dice(total)} with a lesion{partly}.",
+            f"It is lowest for a {hardest}: {_dice(held[hardest])}.",
+        )
+    if (empty := overall.tallies.get(none)) and empty.n:
+        yield Statement("fact", f"It leaves {_of(empty)} images without a lesion unmarked.")
+
+
+def _of_findings(results: Breakdown, overall: Row) -> Iterator[Statement]:
+    # Where the sites share a test set and agree on it, the first stands for all.
+    pooled = results.summary.overall or next(iter(results.summary.sites.values()))
+    rows = results.findings[0].rows
+    aucs = {
+        name: row.figures.auc for name, row in rows.items() if row.figures and row.figures.auc is not None
+    }
+    if pooled.auc is not None:
+        lowest = [
+            f"It is lowest for “{name}”, at {score(aucs[name])}."
+            for name in sorted(aucs, key=aucs.__getitem__)[:1]
+        ]
+        is_whole = len(rows) == len(results.naming.outputs)
+        yield Statement(
+            "fact",
+            f"Over all sites, its mean AUC over the findings is {_score(pooled.auc, pooled.ci.get('auc'))}.",
+            " ".join(["0.5 is chance, and 1 is perfect.", *lowest * is_whole]),
+        )
+    well, ill = (overall.tallies.get(name) for name in results.naming.classes)
+    if ill and ill.n:
+        alarms = f"It names a finding for {_of(well.missed)} of the others." if well and well.n else ""
+        yield Statement(
+            "fact", f"Under-diagnosis: it calls {_of(ill.missed)} of the ill free of all findings.", alarms
+        )
+
+
 def _overall(results: Breakdown, overall: Row) -> Iterator[Statement]:
     held, outcome = {name: each for name, each in overall.tallies.items() if each.n}, results.naming.outcome
-    is_whole = not any(site.withheld_groups for site in results.summary.sites.values())
-    over = "Over all sites" if is_whole else "Over the groups that sites reported"
+    over = _over(results)
     if results.positive in held and results.negative in held:
         cases, others = held[results.positive], held[results.negative]
-        alarms = Tally(others.n - others.correct, others.n, others.variance)
         headline = f"{over}, it finds {_of(cases)} cases of “{outcome(results.positive)}”."
-        detail = f"It raises a false alarm for {_of(alarms)} of the others."
+        detail = f"It raises a false alarm for {_of(others.missed)} of the others."
     else:
         hardest = min(held, key=lambda name: held[name].interval()[1])
         headline = f"{over}, it gets {_of(sum(held.values(), Tally()))} test examples right."

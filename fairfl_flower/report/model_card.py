@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from fairfl_flower.config.targets import FINDINGS, MASKS
 from fairfl_flower.metrics.gaps import Tally
 from fairfl_flower.report import privacy
 from fairfl_flower.report.breakdown import Breakdown, Row
@@ -14,6 +15,7 @@ from fairfl_flower.spreadsheet import read_csv
 
 INFLUENCE = "influence.csv"
 MAX_INPUTS, MAX_CLASSES = 15, 12
+OUTCOMES = {FINDINGS: "finding", MASKS: "lesion size"}
 _MARKUP = re.compile(r"[\\`*\[\]<>|#&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
@@ -37,14 +39,16 @@ def model_card(folder: Path, results: Breakdown, min_count: int) -> str:
 
 def _facts(results: Breakdown) -> Iterator[list[str]]:
     summary, naming = results.summary, results.naming
-    yield ["Predicts", f"{naming.label}: " * bool(naming.label) + listed(naming.classes, MAX_CLASSES)]
+    what = {FINDINGS: "findings", MASKS: "a mask"}.get(summary.task, naming.label)
+    yield ["Predicts", f"{what}: " * bool(what) + listed(naming.outputs or naming.classes, MAX_CLASSES)]
     yield ["Takes", f"{naming.takes}; schema.json has the details"]
     rounds, sites = counted(summary.rounds_completed, "round"), counted(len(summary.sites), "site")
     yield ["Trained", f"by {summary.method}, for {rounds} at {sites}, with seed {summary.seed}"]
     if naming.attributes:
-        yield ["Groups", f"each class by {listed(naming.attributes, 20)}"]
+        yield ["Groups", f"each {OUTCOMES.get(summary.task, 'class')} by {listed(naming.attributes, 20)}"]
     yield ["Tested", how_tested(results)]
-    yield ["Decides", how_decided(results) or "for the likeliest class"]
+    usual = "for each finding with a probability over 50%" if results.findings else "for the likeliest class"
+    yield ["Decides", how_decided(results) or usual]
     if summary.personal:
         yield ["Weights", "each site ends with its own, and the results are of those"]
 
@@ -64,7 +68,13 @@ def _by_group(results: Breakdown) -> Iterator[str]:
         [("Everyone", results.overall)] if results.overall else list(results.sites.rows.items())[:MAX_INPUTS]
     )
     rows += [each for table in results.attributes for each in table.rows.items()]
-    yield "The share of each class that it gets right, with the 95% interval:"
+    for table in results.findings[:1]:
+        yield "Each finding, with the 95% intervals:"
+        yield _table(
+            [table.title, "Specificity", "Sensitivity", "AUC"], [cells(*each) for each in table.rows.items()]
+        )
+    what = "The mean Dice" if results.summary.task == MASKS else "The share of each class that it gets right"
+    yield f"{what}, with the 95% interval:"
     yield _table(["Group", *map(results.naming.outcome, classes), "AUC"], [cells(*each) for each in rows])
 
 

@@ -9,10 +9,13 @@ from typing import Any, Self
 
 import yaml
 
+from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS
 from fairfl_flower.report.formats import listed
 from fairfl_flower.report.summary import Site, Summary, reading
 
 MISSING = "missing"
+# The classes in a finding's results, and their names where the question is whether there is any.
+ANY_FINDING = {"absent": "no finding", "present": "any finding"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class Naming:
     groups: dict[str, tuple[str, str]]
     # The model's input, in words.
     takes: str = "examples"
+    task: str = LABEL
+    # What the model tells apart. For findings and masks, `classes` only sort the results.
+    outputs: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, folder: Path, summary: Summary) -> Self:
@@ -41,16 +47,27 @@ class Naming:
             schema = json.loads(path.read_bytes())
             attributes, strata = schema.get("attributes", ()), schema.get("strata", [""])
             levels = product(*([*each["levels"], *[MISSING] * each["missing"]] for each in attributes))
+            task, outputs = schema.get("task", LABEL), tuple(schema["classes"])
+            firsts = tuple(group.partition("/")[0] for group in schema["groups"][:: len(strata)])
+            classes = firsts if task == MASKS else outputs
+            groups = dict(zip(schema["groups"], product(classes, strata), strict=True))
+            if task == FINDINGS:
+                classes = tuple(ANY_FINDING)
+                groups |= {"/".join(filter(None, pair)): pair for pair in product(classes, strata)}
             return cls(
                 None if str(label).lower() in ("label", "class") else label,
-                tuple(schema["classes"]),
+                classes,
                 tuple(each["name"] for each in attributes),
                 dict(zip(strata, levels, strict=True)),
-                dict(zip(schema["groups"], product(schema["classes"], strata), strict=True)),
+                groups,
                 _takes(schema),
+                task,
+                outputs,
             )
 
     def outcome(self, name: str) -> str:
+        if self.task == FINDINGS:
+            return ANY_FINDING.get(name, name)
         return f"{self.label} = {name}" if self.label else name
 
     def stratum(self, name: str) -> str:

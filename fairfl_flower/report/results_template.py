@@ -28,6 +28,58 @@ RESULTS = r"""
 {% endif %}
 {% endmacro %}
 
+{% macro findings_table(title, rows, of_any=false) %}
+<div class="wide"><table class="two-class">
+<thead><tr><th>{{ title }}</th>
+{% if of_any %}
+<th>Under-diagnosis<small>ill, yet called free of all</small></th>
+<th>False alarms<small>well, yet given a finding</small></th>
+{% else %}<th>Sensitivity</th><th>Specificity</th><th>PPV</th><th>NPV</th>{% endif %}
+<th>AUC</th></tr></thead>
+{% for name, row in rows %}
+<tr><th>{{ name }}</th>
+{% for outcome in results.naming.classes|reverse %}{% set tally = row.tallies.get(outcome) %}
+{{ share(tally.missed if tally and of_any else tally) }}
+{% endfor %}
+{% if not of_any %}{{ figure(row.figures, "ppv", true) }}{{ figure(row.figures, "npv", true) }}{% endif %}
+{{ figure(row.figures, "auc") }}</tr>
+{% endfor %}
+</table></div>
+{% endmacro %}
+
+{% macro masks_table(title, rows) %}
+{% set sizes = results.naming.classes %}
+{% macro dice(tally) %}
+{% if tally and tally.n %}
+<td style="{{ tally.rate|heat }}"><b>{{ tally.rate|percent(0) }}%</b>
+<small>{{ tally.interval()|interval(0) }}</small><small>{{ tally.n|counted("image") }}</small></td>
+{% else %}<td class="undefined">{{ "no cases" if tally else "not shown" }}</td>{% endif %}
+{% endmacro %}
+<div class="wide"><table class="heat">
+<thead><tr><th>{{ title }}</th><th>Dice<small>any lesion</small></th>
+{% for name in sizes[1:] %}<th>Dice<small>{{ name }}</small></th>{% endfor %}
+<th>Left unmarked<small>{{ sizes[0] }}</small></th></tr></thead>
+{% for name, row in rows %}
+<tr><th>{{ name }}</th>{{ dice(row.over(sizes[1:])) }}
+{% for size in sizes[1:] + sizes[:1] %}{{ dice(row.tallies.get(size)) }}{% endfor %}</tr>
+{% endfor %}
+</table></div>
+{% endmacro %}
+
+{% macro each_finding() %}
+<h2>Each finding</h2>
+<p>A finding is called from a probability of 50%. Examples for which it is not known are left out.</p>
+{% for each in results.findings[:max_rows] %}
+{% if each.rows %}{{ findings_table(each.title, each.rows.items()) }}{% endif %}
+{% if each.rows|length < results.naming.outputs|length %}<p class="quiet">
+{{ (results.naming.outputs|length - each.rows|length)|counted("finding") }} cannot be shown.</p>{% endif %}
+{% endfor %}
+{% for name, tables in results.within_findings.items() if tables %}
+<details><summary>“{{ name }}” by {{ tables|map(attribute="title")|listed }}</summary>
+{% for each in tables %}{{ findings_table(each.title, each.rows.items()) }}{% endfor %}</details>
+{% endfor %}
+{% endmacro %}
+
 {% macro two_class_table(title, rows) %}
 {% set figures = rows|map("last")|map(attribute="figures")|select|list %}
 {% set scored = figures|selectattr("comparator")|list %}
@@ -77,18 +129,27 @@ classes.</p>
 {% endif %}
 {% endmacro %}
 
+{% macro rows_table(title, rows) %}
+{% if results.summary.task == "findings" %}{{ findings_table(title, rows, true) }}
+{% elif results.summary.task == "masks" %}{{ masks_table(title, rows) }}
+{% else %}{{ (two_class_table if results.positive else class_table)(title, rows) }}{% endif %}
+{% endmacro %}
+
 {% macro table(shown, names) %}
 {% set rows = [] %}{% for name in names %}{{ rows.append((name, shown.rows[name])) or "" }}{% endfor %}
-{{ (two_class_table if results.positive else class_table)(shown.title, rows) }}
+{{ rows_table(shown.title, rows) }}
 {% endmacro %}
 
 {% macro pooled(always=false) %}
-{% if results.overall and (always or results.positive or results.attributes) %}
+{% set task = results.summary.task %}
+{% if task == "findings" %}{{ each_finding() }}{% endif %}
+{% if results.overall and (always or results.positive or results.attributes or task == "masks") %}
 <h2>The groups,
 {{ "on the one test set" if results.summary.shared_test_set else "pooled over the sites" }}</h2>
-<p>The share of each class that the model gets right, with its 95% interval. Compare within a column.
+<p>{{ {"findings": "Whether the model names any finding", "masks": "The mean Dice"}.get(task,
+"The share of each class that the model gets right") }}, with its 95% interval. Compare within a column.
 {{ how_decided or "" }}</p>
-{{ (two_class_table if results.positive else class_table)("Group", [("Everyone", results.overall)]) }}
+{{ rows_table("Group", [("Everyone", results.overall)]) }}
 {% for each in results.attributes %}
 <h3>By {{ each.title }}</h3>
 {% if each.rows %}{{ table(each, each.rows) }}{% else %}<p>No cell can be shown.</p>{% endif %}
@@ -127,7 +188,17 @@ is.</dd>
 <dt>Specificity</dt><dd>The share of the others that it clears. The rest are false alarms.</dd>
 <dt>PPV, NPV</dt><dd>How often it is right when it raises an alarm, and when it does not.</dd>
 <dt>AUC</dt><dd>How often it gives a true case a higher risk than another example.</dd>
+{% if results.findings %}
+<dt>Under-diagnosis</dt><dd>The share of the examples with a finding for which the model names none. Naming
+the wrong one counts as a miss of that finding, but not here.</dd>
+{% else %}
 <dt>Brier</dt><dd>The mean squared error of its probabilities. Lower is better.</dd>
+{% endif %}
+{% elif results.summary.task == "masks" %}
+<dt>Dice</dt><dd>Twice the overlap of the drawn and the true mask, over the sum of their areas; the mean over
+the images. An image without a lesion scores 100% if it is left unmarked and otherwise 0, and is counted
+apart.</dd>
+<dt>Lesion size</dt><dd>Small is under 2% of the image, and large is 10% or more.</dd>
 {% endif %}
 {% endmacro %}
 """

@@ -14,7 +14,7 @@ from fairfl_flower.report import findings, privacy
 from fairfl_flower.report.breakdown import Breakdown
 from fairfl_flower.report.charts import Axis
 from fairfl_flower.report.curves import trace_figures, validation_figure
-from fairfl_flower.report.formats import HEADINGS, counted, label, plain
+from fairfl_flower.report.formats import HEADINGS, SCORES_IN_WORDS, counted, label, plain
 from fairfl_flower.report.layout import MAX_LISTED, render
 from fairfl_flower.report.lead import how_decided, how_tested, lead
 from fairfl_flower.report.results_template import SHAREABLE_PAGE
@@ -66,6 +66,7 @@ def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
         table_sites=table_sites,
         overall=None if summary.shared_test_set else summary.overall,
         headings=HEADINGS,
+        scores_in_words=SCORES_IN_WORDS.get(summary.task, ""),
         validation=validation_figure(files.validation(), summary),
         traces=trace_figures(traces, summary),
         outcome_values=values,

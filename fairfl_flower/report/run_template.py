@@ -69,7 +69,8 @@ budget was spent. The results are those of the model so far.</p></div>
 single patients. To share the results, use report-shareable.html.</p></div>
 {% endif %}
 
-{% if untested|length < run.sites|length and not results.attributes and results.naming.classes|length != 2 %}
+{% set by_class = run.task == "label" and not results.attributes and results.naming.classes|length != 2 %}
+{% if untested|length < run.sites|length and by_class %}
 <h2>Who is served worst</h2>
 {% if worst %}
 <ol>{% for each in worst %}{{ cell_in_words(each) }}{% endfor %}</ol>
@@ -85,7 +86,7 @@ single patients. To share the results, use report-shareable.html.</p></div>
 {% endif %}
 {% if untested|length < run.sites|length %}
 {{ show.pooled() }}
-{% if results.positive %}
+{% if results.positive or run.task == "masks" %}
 <h2>Each site</h2>
 {% if table_sites|length < run.sites|length %}
 <p>Of {{ run.sites|length|counted("site") }}, the {{ table_sites|length }} with the surest signs of a poorly
@@ -98,8 +99,9 @@ served group.{{ "" if more_sites else " summary.json has all." }}</p>
 {% endif %}
 {% endif %}
 <h2>Each group at each site</h2>
-<p>The share of a group's test examples that the model gets right (its TPR), with the 95% interval and
-the count. Darker is worse.
+<p>{{ {"findings": "The share of a finding's cases that the model finds", "masks": "A group's mean Dice"}.get(
+run.task, "The share of a group's test examples that the model gets right (its TPR)") }}, with the 95%
+interval and the count. Darker is worse.
 {% if small_cells %}
 Hatched cells have under {{ small_group }} test examples and are too small to judge.
 {% endif %}
@@ -116,7 +118,7 @@ and {{ map_groups|length }} of {{ group_count|counted("group") }}. groups.csv ha
 {% else %}
 <td{% if cell.small %} class="small" title="Too small to judge"{% endif %} style="{{ cell.tpr|heat }}">
 <b>{{ cell.tpr|percent }}%</b><small>{{ cell.ci|interval(0) }}</small>
-<small>{{ cell.correct }} of {{ cell.n }}</small></td>
+<small>{{ cell.n|counted("image") if run.task == "masks" else cell.correct ~ " of " ~ cell.n }}</small></td>
 {% endif %}
 {% endcall %}
 {% if has_auc %}
@@ -133,7 +135,7 @@ AUC {{ "%.2f"|format(cell.auc) if cell and cell.auc is not none else "undefined"
 {% endif %}
 
 <h2>Each site's spread over its groups</h2>
-<p>Test results in %, with 95% intervals.
+<p>Test results in %, with 95% intervals. {{ scores_in_words }}
 {% if table_sites|length < run.sites|length %}
 Shown: the {{ table_sites|length }} worst served of {{ run.sites|length|counted("site") }}.
 summary.json has all.
@@ -172,7 +174,7 @@ independent, so nothing here pools them.</p>
 {% if validation %}
 <h2>Round by round</h2>
 <p>Each site's results on its validation examples, not on the test examples.
-Round 0 is the starting model.</p>
+Round 0 is the starting model. {{ scores_in_words }}</p>
 {{ parts.figure(validation) }}
 {% endif %}
 

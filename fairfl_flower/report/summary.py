@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import yaml
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
+from fairfl_flower.config.targets import LABEL, TaskName
 from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import METRICS, SMALL_GROUP
 from fairfl_flower.protocol.receipt import AllRuns, Training
@@ -25,7 +26,8 @@ class Cell(BaseModel):
 
     # None if it was withheld.
     n: int | None
-    correct: int | None
+    # Of masks, the sum of the images' Dice.
+    correct: int | float | None
     tpr: Rate | None
     ci: tuple[Rate, Rate] | None
     auc: float | None = None
@@ -59,6 +61,7 @@ class Figures(BaseModel):
     """Older runs have none of these."""
 
     auc: float | None = None
+    dice: float | None = None
     brier: float | None = None
     ppv: float | None = None
     npv: float | None = None
@@ -101,6 +104,9 @@ class Site(Figures):
     logit_offsets: list[float] | None = None
     attributes: dict[str, dict[str, Level]] = {}
     strata: dict[str, Level] = {}
+    # Each finding absent or present, and whether there is any.
+    findings: dict[str, "Site"] = {}
+    any_finding: "Site | None" = None
     decision: Rule | None = None
 
     @model_validator(mode="after")
@@ -156,6 +162,7 @@ class Summary(BaseModel):
     # Whether the sites are judged on models that the server never saw, and whether its own is of use.
     personal: bool = False
     has_global_model: bool = True
+    task: TaskName = LABEL
     dataset: str
     model: str
     seed: int

@@ -37,6 +37,8 @@ def small_cells(results: Breakdown, fewest: int) -> bool:
     sizes += [
         each.n for table in results.attributes for row in table.rows.values() for each in row.tallies.values()
     ]
+    tables = [*results.findings, results.sites] if results.findings else []
+    sizes += [each.n for table in tables for row in table.rows.values() for each in row.tallies.values()]
     return any(0 < size < fewest for size in sizes)
 
 
@@ -70,8 +72,22 @@ def suppressed(results: Breakdown, fewest: int) -> Breakdown:
         is_partial=hides or not sites.rows or len(whole) < len(results.attributes),
         sites=sites,
         within_sites={},
+        findings=[_large_findings(table, fewest) for table in results.findings],
+        within_findings={},
         pooled_gaps=[gap for gap in results.pooled_gaps if is_shown(gap, shown.get(gap.table))],
         site_gaps=[gap for gap in results.site_gaps if not gap.site and is_shown(gap, sites)],
+    )
+
+
+def _large_findings(table: Table, fewest: int) -> Table:
+    """A finding's two cells add up to a total that the others tell, so they go together."""
+    return Table(
+        table.title,
+        {
+            name: _row(row, row.tallies, 2)
+            for name, row in table.rows.items()
+            if len(row.tallies) == 2 and all(each.n >= fewest for each in row.tallies.values())
+        },
     )
 
 

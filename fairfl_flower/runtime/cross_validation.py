@@ -67,7 +67,7 @@ class FinalFit(RoundLoop):
         # Site -> the folds for which it sent no results.
         self.gaps: dict[str, list[int]] = {}
         groups = list(self.strategy.federation.schema.crossed().groups)
-        classes = len(self.strategy.federation.schema.classes)
+        classes = len(self.strategy.federation.task.outcomes)
         for number, fold in enumerate(folder.folds, 1):
             stored = load_state(fold.results_file, KIND)
             if stored["groups"] != groups:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fairfl_flower.config import Experiment, StrategySettings
 from fairfl_flower.config.layers import Layer, from_settings, merge, origin_of, read_file, validate
+from fairfl_flower.config.targets import MASKS
 from fairfl_flower.config.toy import toy_layer
 from fairfl_flower.errors import UserError
 from fairfl_flower.plugins import IN_MEMORY
@@ -32,8 +33,8 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
     experiment = validate(Experiment, merge(layers), layers)
     if experiment.dataset.name == "toy-digits":
         experiment = validate(Experiment, merge([toy_layer(experiment), Layer("", merge(layers))]), layers)
-    elif experiment.dataset.name in _MODELS and "name" not in experiment.model.model_fields_set:
-        model = experiment.model.model_copy(update={"name": _MODELS[experiment.dataset.name]})
+    elif (default := _default_model(experiment)) and "name" not in experiment.model.model_fields_set:
+        model = experiment.model.model_copy(update={"name": default})
         experiment = experiment.model_copy(update={"model": model})
 
     # Only now: a misspelt key should not wait for PyTorch.
@@ -50,6 +51,10 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
     keys["with"] = {part.name: part.settings.model_dump(mode="json") for part in parts}
     resolved = StrategySettings(name=strategy.name, **keys)
     return experiment.model_copy(update={"strategy": resolved})
+
+
+def _default_model(experiment: Experiment) -> str | None:
+    return "unet" if experiment.dataset.predicts == MASKS else _MODELS.get(experiment.dataset.name)
 
 
 def _with_bare_parts(layers: Sequence[Layer]) -> Iterator[Layer]:

@@ -12,7 +12,9 @@ from fairfl_flower.clients.closing import positive_of
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.private_run import require_cover
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.targets import LABEL, MASKS
 from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.learnable import unlearnable
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description, Schema, agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
@@ -47,6 +49,7 @@ class Findings:
     counts: dict[str, dict[str, dict[str, int]]]
     notes: list[str]
     warnings: list[str]
+    task: str = LABEL
 
 
 def assemble(
@@ -54,6 +57,8 @@ def assemble(
 ) -> tuple[Method, Weights]:
     """The strategy and the starting model, from what the sites say about their data."""
     schema = scaled_for_model(agree(descriptions), experiment, checkpoint)
+    if problems := list(_unsuited(experiment, schema)):
+        raise UserError("\n".join(problems))
     if experiment.decision:
         positive_of(experiment.decision, schema)
     elif experiment.dataset.comparator and len(schema.classes) > 2:
@@ -76,6 +81,15 @@ def assemble(
         experiment, schema, sizes, halves.shared_parameters(model), halves.personal_names(model)
     )
     return composition.build(federation), get_weights(model)
+
+
+def _unsuited(experiment: Experiment, schema: Schema) -> Iterator[str]:
+    for key in experiment.keys_for_one_class if schema.task != LABEL else ():
+        yield f"{key} needs one class for each example, and this data has {schema.task}. Remove it."
+    if (steps := experiment.training.augment) and schema.kind != "image":
+        yield f"training.augment is for images, and this data is a {schema.kind}. Remove it."
+    elif "colour" in steps and schema.shape[0] not in (1, 3):
+        yield f"training.augment: colour needs grey or RGB images, and these have {schema.shape[0]} channels."
 
 
 def require_training(experiment: Experiment) -> None:
@@ -136,6 +150,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     sample = Examples.of(max(sites.values(), key=lambda data: len(data.rows["train"])), "train", schema)
     problems = [
         *unknown_sites(experiment, sites),
+        *unlearnable(sites, schema, experiment.dataset),
         *_problem(lambda: pick_device(experiment.runtime)),
         *_problem(lambda: [poison(sample, each) for each in experiment.clients.adversaries.values()]),
         *(
@@ -143,6 +158,8 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
             or _problem(lambda: assemble(experiment, descriptions, checkpoint))
         ),
     ]
+    if "colour" in experiment.training.augment and not sample.data.source.has_pixel_range:
+        problems.append("training.augment: colour needs pixels from 0 to 1. Rescale them in the loader.")
     if problems:
         raise UserError("\n".join(problems))
     counts = {split: _group_sizes(sites, split, schema) for split in SPLITS}
@@ -162,11 +179,11 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
         warnings.append(
             f"clients.partition: {unowned} classes have no owner, so they are dealt evenly to all sites."
         )
-    warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes))
+    warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes), schema.task)
     warnings += privacy_warnings(experiment, counts)
     warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
-    return Findings(counts, sites_notes(descriptions), warnings + across_sites)
+    return Findings(counts, sites_notes(descriptions), warnings + across_sites, schema.task)
 
 
 def _group_sizes(sites: Mapping[str, SiteData], split: str, schema: Schema) -> dict[str, dict[str, int]]:
@@ -192,7 +209,9 @@ def unknown_sites(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iter
 
 
 def _starting_model(experiment: Experiment, schema: Schema) -> nn.Module:
-    return build_model(experiment.model, schema.shape, len(schema.classes), experiment.seed, starting=True)
+    return build_model(
+        experiment.model, schema.shape, len(schema.classes), experiment.seed, starting=True, task=schema.task
+    )
 
 
 def try_model(experiment: Experiment, schema: Schema, inputs: torch.Tensor) -> None:
@@ -214,8 +233,9 @@ def try_model(experiment: Experiment, schema: Schema, inputs: torch.Tensor) -> N
             f"({type(error).__name__}: {error})."
         ) from error
     if shape != (expected := (len(inputs), *task_of(schema).output_shape(schema.shape))):
+        each = "class at each pixel" if schema.task == MASKS else "class"
         raise UserError(
-            f"model.name: '{name}' gives shape {shape}, but one logit for each class is {expected}."
+            f"model.name: '{name}' gives shape {shape}, but one logit for each {each} is {expected}."
         )
     grows_trees = find_method(experiment.strategy.name).grows_trees
     if grows_trees != isinstance(model, BoostedTrees):

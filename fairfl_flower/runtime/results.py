@@ -124,7 +124,8 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     # Copies of one test set are not more examples, so they are never pooled.
     overall = task.summary(pooled, attributes, positive) if tested and not standing.shared_test_set else None
     notes = (
-        conversion_notes(experiment.model, schema.shape, classes) + [BY_ATTRIBUTE] * federation.schema.apart
+        conversion_notes(experiment.model, schema.shape, classes, schema.task)
+        + [BY_ATTRIBUTE] * federation.schema.apart
     )
     judged = task.against_guessing(pooled.counts, len(tested) if standing.shared_test_set else 1)
     decided = None
@@ -145,6 +146,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         "rounds_completed": standing.rounds_completed,
         "rounds_planned": experiment.training.rounds,
         "shared_test_set": standing.shared_test_set,
+        "task": schema.task,
         "label": experiment.dataset.label,
         "positive_class": None if positive is None else schema.classes[positive],
         "audit": list(pooled.audits),
@@ -236,7 +238,8 @@ def _cells(summary: Tree) -> Iterator[Tree]:
 def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
     """A round's validation results describe the model of the round before, and are filed under that."""
     seconds: dict[str, float] = {}
-    most_groups = standing.strategy.federation.task.most_groups
+    federation = standing.strategy.federation
+    most_groups = federation.task.most_groups if federation.schema.apart else 1
     for journal in folder.journals(first=1):
         for site in journal["validation"] | seconds:
             row = {"round": journal["round"] - 1, "site": site, "trained": int(site in seconds)}

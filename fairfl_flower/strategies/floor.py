@@ -24,7 +24,9 @@ def best_group_floor(memory: Tree, validation: GroupCounts, eta: float, max_drop
     The floor is the record less the larger of equation 5's margin and `max_drop`. It is breached only if
     every group is under it by more than sampling noise explains.
     """
-    cells = [(int(correct), int(n)) for correct, n in zip(validation.correct, validation.n, strict=True) if n]
+    cells = [
+        (correct.item(), int(n)) for correct, n in zip(validation.correct, validation.n, strict=True) if n
+    ]
     if not cells:
         return None
     # Among equal rates, the one with more examples is the firmer record.

@@ -4,11 +4,17 @@ from functools import lru_cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
+from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS
+
 if TYPE_CHECKING:
     from fairfl_flower.tasks.task import Task
 
-CLASSIFICATION = "label"
-BUILT_IN = {CLASSIFICATION: "fairfl_flower.tasks.classification:Classification"}
+CLASSIFICATION = LABEL
+BUILT_IN = {
+    LABEL: "fairfl_flower.tasks.classification:Classification",
+    FINDINGS: "fairfl_flower.tasks.findings:Findings",
+    MASKS: "fairfl_flower.tasks.masks:Masks",
+}
 
 
 def task_of(schema: Any) -> "Task":
@@ -18,7 +24,12 @@ def task_of(schema: Any) -> "Task":
         return ByAttribute(
             schema.classes, schema.strata, tuple(len(each.titles) for each in schema.attributes)
         )
-    return find_task(CLASSIFICATION, tuple(schema.classes), tuple(schema.strata))
+    return find_task(getattr(schema, "task", LABEL), tuple(schema.classes), tuple(schema.strata))
+
+
+def outcomes_of(task: str, classes: tuple[str, ...]) -> tuple[str, ...]:
+    """What the attributes are crossed with to make the groups."""
+    return classes if task == LABEL else find_task(task, classes, ("",)).outcomes
 
 
 @lru_cache(maxsize=8)

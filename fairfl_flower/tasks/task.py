@@ -21,7 +21,7 @@ class Task(ABC):
     """Gives every example a loss, and every group a score between 0 and 1.
 
     A group is an outcome crossed with a stratum, the stratum varying fastest. An array of `groups` has an
-    entry for each example or, where an example can be in several, a row for each, with -1 for none.
+    entry for each example or, where an example can be in several, a row for each, negative for none.
     Whatever a task computes for an example must not depend on the others: privacy rests on that.
     """
 

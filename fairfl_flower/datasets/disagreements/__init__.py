@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.disagreements import measurements, vocabularies
 from fairfl_flower.datasets.disagreements.columns import lined_up
 from fairfl_flower.datasets.disagreements.finding import Disagreement
@@ -16,7 +17,8 @@ def disagreements(descriptions: Mapping[str, Description], label: str | None) ->
     first = next(iter(descriptions.values()))
     if len({(view.kind, view.shape, len(view.attributes)) for view in descriptions.values()}) > 1:
         return  # `agree` refuses these.
-    yield from vocabularies.of_classes(label, {site: view.classes for site, view in descriptions.items()})
+    if first.task == LABEL:
+        yield from vocabularies.of_classes(label, {site: view.classes for site, view in descriptions.items()})
     columns, misnamed = lined_up(descriptions)
     yield from misnamed
     named: dict[str, str] = {}

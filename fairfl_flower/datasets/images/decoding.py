@@ -63,7 +63,7 @@ def decode_image(
             header = dicom.read_header(stream)
             _require_within_limits(header.size, header.frames)
             return fit(dicom.render(stream, _place(frame, header.frames)), shape)
-    with _open(file, frame) as (image, _):
+    with open_picture(file, frame) as (image, _):
         # Pillow applies this tag to 8-bit files only.
         white_is_zero = getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0
         # At the full depth, the upper bytes that Pillow keeps are the picture.
@@ -87,7 +87,7 @@ def survey_image(file: ImageFile, frame: str = "middle") -> Survey:
             header = dicom.read_header(stream)
             _require_within_limits(header.size, header.frames)
             return Survey(max(header.size), header.colour, frames=header.frames)
-    with _open(file, frame) as (image, frames):
+    with open_picture(file, frame) as (image, frames):
         bits = 0
         if (deep := is_deep_colour(image)) or image.mode[0] == "I":
             ImageOps.exif_transpose(image, in_place=True)
@@ -102,6 +102,16 @@ def survey_image(file: ImageFile, frame: str = "middle") -> Survey:
             colour = Image.getmodebase(image.mode) != "L"
         transparent = bool(opacity_of(image) and not ground_for_ink(image))
         return Survey(max(image.size), colour, bits, transparent, frames)
+
+
+def size_of_image(file: ImageFile, frame: str = "middle") -> tuple[int, int]:
+    """Width and height, as a viewer would show it."""
+    with stream_of(file) as stream:
+        if dicom.is_dicom(file, stream):
+            return dicom.read_header(stream).size
+    with open_picture(file, frame) as (image, _):
+        ImageOps.exif_transpose(image, in_place=True)
+        return image.size
 
 
 def fit(image: Image.Image | np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -119,7 +129,7 @@ def stream_of(file: ImageFile) -> BinaryIO:
 
 
 @contextmanager
-def _open(file: ImageFile, frame: str) -> Iterator[tuple[Image.Image, int]]:
+def open_picture(file: ImageFile, frame: str) -> Iterator[tuple[Image.Image, int]]:
     """The image at that frame, and the number of frames. A file past a limit costs only its header."""
     with stream_of(file) as stream:
         try:
@@ -155,7 +165,7 @@ def _place(frame: str, frames: int) -> int:
 
 
 def _deep_colours(image: Image.Image, file: ImageFile, frame: str) -> np.ndarray:
-    with _open(file, frame) as (again, _):
+    with open_picture(file, frame) as (again, _):
         return deep_colours(image, again)
 
 

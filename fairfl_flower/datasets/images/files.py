@@ -10,7 +10,8 @@ import pandas as pd
 
 from fairfl_flower.datasets.images import dicom
 from fairfl_flower.datasets.images.decoding import SUFFIXES
-from fairfl_flower.datasets.names import fold
+from fairfl_flower.datasets.names import fold, some
+from fairfl_flower.datasets.tables.columns import find_column
 from fairfl_flower.errors import UserError
 
 SPLIT_NAMES = {
@@ -22,6 +23,9 @@ _SYSTEM_FILES = {
     "__macosx", "thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information",
     "@eadir", "lost+found", "dicomdir",
 }  # fmt: skip
+
+# Without `dataset.file`, the one column that has one of these names.
+FILE_COLUMNS = ("file", "filename", "file_name", "file name", "path", "image")
 
 # A file's place under a folder: ("train", "cat", "1.png").
 Parts = tuple[str, ...]
@@ -119,3 +123,21 @@ def _walk(folder: Path, above: Parts, ancestors: frozenset[Path]) -> Iterator[Pa
 def _is_dicom(file: Path) -> bool:
     with file.open("rb") as stream:
         return dicom.is_dicom(file, stream)
+
+
+def file_column(table: pd.DataFrame, name: str | None, path: Path) -> str:
+    if name:
+        return find_column(table, name, "dataset.file")
+    found = [column for column in table.columns if fold(column) in FILE_COLUMNS]
+    if len(found) != 1:
+        raise UserError(
+            f"dataset.file is missing. Name the column of {path} that holds the file names: "
+            f"{some(table.columns, 30)}."
+        )
+    return found[0]
+
+
+def folder_splits(files: list[Parts]) -> list[str]:
+    """Folders count only if every file is in a split's."""
+    found = [next(filter(None, (SPLIT_NAMES.get(fold(part)) for part in parts[:-1])), "") for parts in files]
+    return found if all(found) else ["train"] * len(files)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.datasets.images.sets import ImageSet, decode_as_suits
-from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.source import Source, Targets
 from fairfl_flower.errors import UserError
 
 
@@ -20,6 +20,8 @@ class LabelledImages:
     splits: np.ndarray
     details: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    # In place of the labels and classes.
+    targets: Targets | None = None
 
     def source(self, options: ImageOptions) -> Source:
         if "train" not in self.splits:
@@ -28,7 +30,7 @@ class LabelledImages:
                 "Name the folder that holds all the splits."
             )
         inputs, preprocessing, notes = decode_as_suits(self.images, options)
-        return Source(
+        source = Source(
             inputs,
             self.labels.astype(np.int64),
             self.classes,
@@ -38,3 +40,4 @@ class LabelledImages:
             preprocessing=preprocessing,
             notes=self.notes + notes,
         )
+        return self.targets.of(source) if self.targets else source

@@ -11,7 +11,8 @@ from fairfl_flower.datasets.images.dicom_headers import named_fields, with_heade
 from fairfl_flower.datasets.images.files import (
     SPLIT_NAMES,
     Listing,
-    Parts,
+    file_column,
+    folder_splits,
     list_folder,
     locate,
     unlisted_note,
@@ -20,28 +21,32 @@ from fairfl_flower.datasets.images.labelled import LabelledImages
 from fairfl_flower.datasets.images.parquet import is_parquet, labelled_parquet, parquet_files
 from fairfl_flower.datasets.images.sets import ImageSet, decode_as_suits
 from fairfl_flower.datasets.keys import TABLE_KEYS
-from fairfl_flower.datasets.names import fold, in_order, places, some
+from fairfl_flower.datasets.names import columns_named, fold, in_order, places, some
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.readers import mask_folder
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.roles import check_roles
-from fairfl_flower.datasets.tables.files import as_text, find_column, labels_of
+from fairfl_flower.datasets.tables.files import as_text
+from fairfl_flower.datasets.tables.findings import targets_in
 from fairfl_flower.datasets.tables.own_table import read_own_table
 from fairfl_flower.errors import UserError
 
-# Without `dataset.file`, the one column that has one of these names.
-FILE_COLUMNS = ("file", "filename", "file_name", "file name", "path", "image")
-
 
 def read(settings: DatasetSettings) -> Source:
+    of_table = settings.model_dump(include={*TABLE_KEYS, "findings"}, exclude_defaults=True)
+    if of_table and not settings.table:
+        raise UserError(
+            f"dataset.{next(iter(of_table))} applies to a table of labels. Name it in dataset.table."
+        )
+    if settings.masks:
+        return mask_folder.read(settings)
     found = _find(settings)
     return replace(found, details=with_header_columns(found.details, found.images, settings)).source(settings)
 
 
 def _find(settings: DatasetSettings) -> LabelledImages:
     path = settings.path
-    if not settings.table and (keys := settings.model_dump(include=set(TABLE_KEYS), exclude_defaults=True)):
-        raise UserError(f"dataset.{next(iter(keys))} applies to a table of labels. Name it in dataset.table.")
     if path and path.is_file() and is_parquet(path.name) and not settings.table:
         return labelled_parquet([path], path.parent, settings.file, settings.label)
     listing = list_folder(data_folder(settings, "the images"))
@@ -99,43 +104,26 @@ def _has_split_folders(listing: Listing) -> bool:
 
 
 def _from_table(listing: Listing, path: Path, settings: DatasetSettings) -> LabelledImages:
-    labelled = settings.model_copy(update={"label": settings.label or "label"})
+    label = None if settings.findings else settings.label or "label"
+    labelled = settings.model_copy(update={"label": label})
     table, notes = read_own_table(path, labelled, "dataset.table")
     with Problems() as problems:
         with problems.noting():
-            label = find_column(table, settings.label or "label", "dataset.label")
-            labels, classes = labels_of(table[label], path, can_skip=True)
+            targets = targets_in(table, settings, path)
         with problems.noting():
             # Columns from DICOM headers are checked once they have been read.
             if not named_fields(settings, table):
                 check_roles(table, settings)
-        files = locate(as_text(table[_file_column(table, settings.file, path)]), listing, path)
+        files = locate(as_text(table[file_column(table, settings.file, path)]), listing, path)
         if problems:
             # Unreadable images too, so that one round of mending is enough.
             decode_as_suits(ImageSet.of_files(listing.paths(files)), settings)
     return LabelledImages(
         ImageSet.of_files(listing.paths(files)),
-        labels,
-        classes,
-        np.array(["train"] * len(files) if settings.split else _folder_splits(files)),
-        table.drop(columns=label),
+        targets.labels,
+        targets.classes,
+        np.array(["train"] * len(files) if settings.split else folder_splits(files)),
+        table.drop(columns=columns_named([label], table.columns)),
         (*notes, *unlisted_note(listing, files)),
+        targets,
     )
-
-
-def _file_column(table: pd.DataFrame, name: str | None, path: Path) -> str:
-    if name:
-        return find_column(table, name, "dataset.file")
-    found = [column for column in table.columns if fold(column) in FILE_COLUMNS]
-    if len(found) != 1:
-        raise UserError(
-            f"dataset.file is missing. Name the column of {path} that holds the file names: "
-            f"{some(table.columns, 30)}."
-        )
-    return found[0]
-
-
-def _folder_splits(files: list[Parts]) -> list[str]:
-    """Folders count only if every file is in a split's."""
-    found = [next(filter(None, (SPLIT_NAMES.get(fold(part)) for part in parts[:-1])), "") for parts in files]
-    return found if all(found) else ["train"] * len(files)

@@ -7,17 +7,22 @@ import pandas as pd
 from PIL import Image
 
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.targets import MASKS
 from fairfl_flower.datasets.cache import decode_once
 from fairfl_flower.datasets.images.decoding import decode_image
+from fairfl_flower.datasets.readers.mask_folder import with_masks
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below, files_below
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.files import find_column, read_table
-from fairfl_flower.errors import UserError
+from fairfl_flower.errors import UserError, suggestion
 
 IMAGE_SIZE = 128
+TASKS = ("abnormal", MASKS)
 
 
 def read(settings: DatasetSettings) -> Source:
+    if (task := (settings.task or TASKS[0]).lower()) not in TASKS:
+        raise UserError(f"dataset.task: lgg has no task '{settings.task}'. {suggestion(task, TASKS)}")
     table = file_below(data_folder(settings, "data.csv and the TCGA_... folders"), "data.csv")
     found = files_below(table.parent, "TCGA_*_*/*.tif")
     # From masks too, so that a mask without its slice is named.
@@ -31,12 +36,17 @@ def read(settings: DatasetSettings) -> Source:
         settings={"reader": "lgg", "size": size},
     )
     labels = decoded["abnormal"].astype(np.int64)
-    return Source(decoded["image"], labels, ("normal", "abnormal"), details=details, patient="patient")
+    source = Source(decoded["image"], labels, ("normal", "abnormal"), details=details, patient="patient")
+    return with_masks(source, slices, list(map(_mask_of, slices)), settings) if task == MASKS else source
+
+
+def _mask_of(file: Path) -> Path:
+    return file.with_stem(f"{file.stem}_mask")
 
 
 def _decode(file: Path, size: int) -> np.ndarray:
     shape = (3, size, size)
-    mask_file = file.with_stem(f"{file.stem}_mask")
+    mask_file = _mask_of(file)
     if not mask_file.is_file():
         raise ValueError(f"its mask {mask_file.name} is missing")
     # At full size: shrinking could erase a small lesion.

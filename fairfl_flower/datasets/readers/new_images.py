@@ -6,7 +6,7 @@ import numpy as np
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.cache import decode_each
-from fairfl_flower.datasets.images.decoding import decode_image
+from fairfl_flower.datasets.images.decoding import decode_image, size_of_image
 from fairfl_flower.datasets.images.files import list_folder
 from fairfl_flower.datasets.images.parquet import is_parquet, parquet_files, parquet_images, stored_names
 from fairfl_flower.datasets.images.sets import READING_KEYS, ImageSet
@@ -28,6 +28,12 @@ def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[lis
         lambda image: np.copyto(next(rows), image),
     )
     return ids, pixels
+
+
+def original_sizes(settings: DatasetSettings, path: Path) -> list[tuple[int, int]]:
+    """The width and height of each image that `read_new` gives."""
+    ids, images = _find(path, None if settings.table else settings.file)
+    return [size_of_image(images.fetch(index), settings.frame) for index in range(len(ids))]
 
 
 def _find(path: Path, column: str | None) -> tuple[list[str], ImageSet]:

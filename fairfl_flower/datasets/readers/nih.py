@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fairfl_flower.config import targets as tasks
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.images.files import Listing, list_folder, locate, unlisted_note
 from fairfl_flower.datasets.images.sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder
-from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.source import Source, Targets
 from fairfl_flower.datasets.tables.files import as_text, find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
 
@@ -39,14 +40,14 @@ _UNITS_A_YEAR = {"": 1, "Y": 1, "M": 12, "W": 52.18, "D": 365.25}
 
 def read(settings: DatasetSettings) -> Source:
     task = _hyphenated(settings.task or THREE_CLASS)
-    if task not in (tasks := (THREE_CLASS, *FINDINGS)):
-        raise UserError(f"dataset.task: nih-chest-xray has no '{settings.task}'. {suggestion(task, tasks)}")
+    if task not in (known := (THREE_CLASS, tasks.FINDINGS, *FINDINGS)):
+        raise UserError(f"dataset.task: nih-chest-xray has no '{settings.task}'. {suggestion(task, known)}")
     listing = list_folder(data_folder(settings, f"{TABLES[0]} and the images"))
     path = listing.root / settings.table if settings.table else _find_table(listing)
     rows = _read_rows(path)
     with Problems() as problems:
         with problems.noting():
-            labels, classes = _labels(rows.findings, task, path)
+            targets = _targets(rows.findings, task, path)
         files = locate(rows.file, listing, path)
     ages = _years(rows.age)
     notes = [f"Labels: {path.name}, SHA-256 {hashlib.sha256(path.read_bytes()).hexdigest()}."]
@@ -55,15 +56,16 @@ def read(settings: DatasetSettings) -> Source:
     test = _published_test(listing, [parts[-1] for parts in files])
     if test is not None:
         notes.append("The test split is the publisher's test_list.txt.")
-    return Source(
+    source = Source(
         ImageSet.of_files(listing.paths(files)).decoded((1, *[settings.image_size or DEFAULT_SIZE] * 2)),
-        labels,
-        classes,
+        targets.labels,
+        targets.classes,
         test=test,
         details=rows[["patient", "sex", "view"]].assign(age=ages).reset_index(drop=True),
         patient="patient",
         notes=(*notes, *unlisted_note(listing, files)),
     )
+    return targets.of(source)
 
 
 def _hyphenated(name: str) -> str:
@@ -88,7 +90,7 @@ def _read_rows(path: Path) -> pd.DataFrame:
     )
 
 
-def _labels(cells: pd.Series, task: str, path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
+def _targets(cells: pd.Series, task: str, path: Path) -> Targets:
     """Pneumonia with other findings is pneumonia."""
     codes, texts = pd.factorize(cells.fillna(""))
     findings = [{_hyphenated(name) for name in text.split("|")} - {"no-finding"} for text in texts]
@@ -97,10 +99,17 @@ def _labels(cells: pd.Series, task: str, path: Path) -> tuple[np.ndarray, tuple[
             f"{path}: '{COLUMNS['findings']}' is empty or not a published finding in row "
             f"{some(cells.index[strange])}. Separate findings with '|', or write 'No Finding'."
         )
+    if task == tasks.FINDINGS:
+        entries = np.array([[name in found for name in FINDINGS] for found in findings])
+        return Targets.of_findings(FINDINGS, entries[codes])
     if task == THREE_CLASS:
         labels = [2 if "pneumonia" in found else bool(found) for found in findings]
-        return np.array(labels, np.int64)[codes], ("no finding", "other finding", "pneumonia")
-    return np.array([task in found for found in findings], np.int64)[codes], (f"no {task}", task)
+        return Targets(
+            tasks.LABEL, np.array(labels, np.int64)[codes], ("no finding", "other finding", "pneumonia")
+        )
+    return Targets(
+        tasks.LABEL, np.array([task in found for found in findings], np.int64)[codes], (f"no {task}", task)
+    )
 
 
 def _years(cells: pd.Series) -> pd.Series:

@@ -11,7 +11,7 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below
 from fairfl_flower.datasets.signals.forms import TWELVE_LEADS
 from fairfl_flower.datasets.signals.wfdb_files import Form, read_records
-from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.source import Source, Targets
 from fairfl_flower.datasets.tables.columns import as_text, is_numeric
 from fairfl_flower.datasets.tables.files import find_column, read_table
 from fairfl_flower.errors import UserError, suggestion
@@ -26,8 +26,8 @@ COLUMNS = ("patient_id", "age", "sex", "scp_codes", "strat_fold", "filename_lr",
 
 def read(settings: DatasetSettings) -> Source:
     task = (settings.task or "superclass").upper()
-    if task not in ("SUPERCLASS", *SUPERCLASSES):
-        choices = suggestion(task, ("superclass", *SUPERCLASSES))
+    if task not in ("SUPERCLASS", "FINDINGS", *SUPERCLASSES):
+        choices = suggestion(task, ("superclass", "findings", *SUPERCLASSES))
         raise UserError(f"dataset.task: ptb-xl has no task '{settings.task}'. {choices}")
     path = file_below(data_folder(settings, "ptbxl_database.csv"), "ptbxl_database.csv")
     table = read_table(path)
@@ -35,8 +35,12 @@ def read(settings: DatasetSettings) -> Source:
     found = _superclasses(table["scp_codes"], path)
     count = found.sum(axis=1)
     classes: tuple[str, ...]
-    if task == "SUPERCLASS":
-        classes, labels, kept = SUPERCLASSES, found.argmax(axis=1), count == 1
+    if task in ("SUPERCLASS", "FINDINGS"):
+        classes, labels, kept = (
+            SUPERCLASSES,
+            found.argmax(axis=1),
+            count > 0 if task == "FINDINGS" else count == 1,
+        )
     else:
         classes, labels, kept = (f"not {task}", task), found[:, SUPERCLASSES.index(task)], count > 0
     left_out = {"no diagnostic statement": count == 0, "several superclasses": ~kept & (count > 1)}
@@ -60,7 +64,7 @@ def read(settings: DatasetSettings) -> Source:
     headers = [path.parent / f"{name}.hea" for name in names]
     form = Form.of(settings, headers, TWELVE_LEADS)
     records = read_records(headers, form)
-    return Source(
+    source = Source(
         records.signals,
         labels[kept].astype(np.int64),
         classes,
@@ -74,6 +78,7 @@ def read(settings: DatasetSettings) -> Source:
         preprocessing=form.model_dump(),
         notes=(*notes, *records.notes),
     )
+    return Targets.of_findings(SUPERCLASSES, found[kept]).of(source) if task == "FINDINGS" else source
 
 
 def _site_names(column: pd.Series) -> pd.Series:

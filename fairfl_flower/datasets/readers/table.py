@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
 from fairfl_flower.datasets.names import columns_named, look_alikes, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.source import Source, Targets
 from fairfl_flower.datasets.splitting.roles import check_roles
 from fairfl_flower.datasets.tables import feature_checks
 from fairfl_flower.datasets.tables.columns import (
@@ -27,6 +28,7 @@ from fairfl_flower.datasets.tables.columns import (
 from fairfl_flower.datasets.tables.encoding import encode, numbers_in
 from fairfl_flower.datasets.tables.feature_checks import MIN_ROWS_TO_JUDGE
 from fairfl_flower.datasets.tables.files import Cells, read_cells
+from fairfl_flower.datasets.tables.findings import findings_in
 from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.datasets.tables.own_table import Table, as_in_file, corrected, read_own_table
 from fairfl_flower.datasets.tables.totals import ends_in_totals
@@ -45,7 +47,7 @@ def read(settings: DatasetSettings) -> Source:
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], pd.DataFrame]:
     """Rows to predict. Their ids come from an id or patient column, or are their numbers in the file."""
     expected = as_in_file((feature.name for feature in schema.features), settings)
-    label = as_in_file(filter(None, [settings.label]), settings)
+    label = as_in_file(filter(None, [settings.label, *settings.findings]), settings)
     cells = read_cells(path, "INPUT", settings, expected, optional=label)
     return new_cells(_without_totals(cells, schema), settings, schema, path)
 
@@ -98,18 +100,27 @@ def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) ->
     """The table as a source, or one error with all that is wrong in it."""
     with Problems() as problems:
         with problems.noting():
-            labels, classes = _labels(frame, settings.label, origin)
+            targets = (
+                findings_in(frame, settings, origin)
+                if settings.findings
+                else Targets(LABEL, *_labels(frame, settings.label, origin))
+            )
         with problems.noting():
             check_roles(frame, settings)
         inputs = features_of(frame, settings, origin)
     leak = "'{}' gives the label away. Unless it is known beforehand, list it in dataset.drop."
-    notes = (*_remarks(frame, inputs), *map(leak.format, restating(inputs, labels)))
-    return Source(inputs, labels, classes, details=frame, notes=notes)
+    outcomes = targets.values.T + 1 if settings.findings else [targets.labels]
+    leaking = dict.fromkeys(name for each in outcomes for name in restating(inputs, each.astype(np.int64)))
+    notes = (*_remarks(frame, inputs), *map(leak.format, leaking))
+    return targets.of(Source(inputs, targets.labels, targets.classes, details=frame, notes=notes))
 
 
 def features_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) -> pd.DataFrame:
     roles = columns_named((settings.label, settings.patient, settings.site, settings.split), frame.columns)
-    left_out = {*roles, *columns_named([*settings.drop, settings.comparator], frame.columns)}
+    left_out = {
+        *roles,
+        *columns_named([*settings.drop, *settings.findings, settings.comparator], frame.columns),
+    }
     chosen = set(columns_named(settings.features, frame.columns) if settings.features else frame.columns)
     codes = columns_named(settings.categorical, frame.columns)
     features = {}

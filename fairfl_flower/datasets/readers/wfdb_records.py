@@ -16,31 +16,32 @@ from fairfl_flower.datasets.signals.wfdb_files import Form, decode_record, read_
 from fairfl_flower.datasets.signals.wfdb_format import parts_of
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.roles import check_roles
-from fairfl_flower.datasets.tables.files import find_column, labels_of
+from fairfl_flower.datasets.tables.files import find_column
+from fairfl_flower.datasets.tables.findings import targets_in
 from fairfl_flower.datasets.tables.own_table import read_own_table
 from fairfl_flower.errors import UserError
 
 
 def read(settings: DatasetSettings) -> Source:
     folder = data_folder(settings, "the records")
-    if not (settings.table and settings.file and settings.label):
+    if not (settings.table and settings.file and (settings.label or settings.findings)):
         raise UserError(
             "wfdb needs dataset.table (a table that lists the records), dataset.file (its column of record "
-            "names) and dataset.label (its column of classes)."
+            "names) and dataset.label (its column of classes) or dataset.findings."
         )
     path = folder / settings.table
     table, table_notes = read_own_table(path, settings, "dataset.table", text=[settings.label])
     with Problems() as problems:
         with problems.noting():
-            label = table[find_column(table, settings.label, "dataset.label")]
-            labels, classes = labels_of(label, path, can_skip=True)
+            targets = targets_in(table, settings, path)
         with problems.noting():
             check_roles(table, settings)
         headers = _listed_headers(table[find_column(table, settings.file, "dataset.file")], folder, path)
         form = Form.of(settings, headers)
         signals, notes = read_records(headers, form)
     notes = (*table_notes, *notes)
-    return Source(signals, labels, classes, details=table, preprocessing=form.model_dump(), notes=notes)
+    source = Source(signals, targets.labels, (), details=table, preprocessing=form.model_dump(), notes=notes)
+    return targets.of(source)
 
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], np.ndarray]:

@@ -20,6 +20,7 @@ from fairfl_flower.datasets.splitting.layout import SPLITS, TEST, TRAIN, VALIDAT
 from fairfl_flower.datasets.splitting.partitions import partition
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_rng
+from fairfl_flower.tasks import outcomes_of
 
 # BatchNorm cannot train on one example.
 FEWEST_TO_TRAIN = 2
@@ -142,7 +143,8 @@ def layout_of(source: Source, settings: DatasetSettings) -> Layout:
     from fairfl_flower.datasets.splitting.roles import with_roles
 
     layout = with_roles(layout, source.details, settings)
-    require_few_groups(len(source.classes), [len(attribute.titles) for attribute, _ in layout.attributes])
+    outcomes = outcomes_of(source.task, source.classes)
+    require_few_groups(len(outcomes), [len(attribute.titles) for attribute, _ in layout.attributes])
     return layout
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.reading import EVERY_COLUMN, Reading
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.names import NUMBER, column_key, columns_named, fold
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.tables.columns import as_text, is_nested, is_numeric, no_column, respelt, typed
@@ -30,6 +31,8 @@ def read_own_table(
 ) -> Table:
     """The labelled rows, typed as by `read_table`."""
     names = [settings.label, settings.patient, settings.site, settings.file]
+    # One of several sites may lack some findings.
+    names += [] if settings.sites else settings.findings
     cells = read_cells(path, key, settings, as_in_file(filter(None, names), settings))
     return labelled(cells, settings, path, text)
 
@@ -48,7 +51,8 @@ def labelled(
         f"There is no column '{name}' for dataset.{key}." for key, name in absent if key != "rename"
     )
     label = columns_named([settings.label or "label"], frame.columns)
-    if settings.unlabelled == "skip" and label and (lacking := as_text(frame[label[0]]).isna()).any():
+    skips = settings.unlabelled == "skip" and settings.predicts == LABEL
+    if skips and label and (lacking := as_text(frame[label[0]]).isna()).any():
         if lacking.all():
             raise UserError(f"{origin}: '{label[0]}' is empty in every row. Check dataset.label.")
         frame, notes = frame[~lacking], (*notes, f"Rows without a label are left out: {lacking.sum():,}.")
@@ -68,7 +72,7 @@ def corrected(
         if changes := recode.get(name, {}) | dict.fromkeys([*general, *marks.get(name, [])], ""):
             frame[name] = _replaced(frame[name], changes)
     attributes = settings.group_columns + settings.audit_columns
-    levels = [settings.label, *(name for name, edges in attributes if not edges)]
+    levels = [settings.label, *settings.findings, *(name for name, edges in attributes if not edges)]
     plain = {fold(name) for name in levels if name}
     frame = typed(frame, set(map(fold, kept)), str(origin), cells.decimal_commas, plain)
     with Problems() as problems:

@@ -8,6 +8,7 @@ from typing import Any
 from fairfl_flower.clients.local import Local
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.targets import FINDINGS, MASKS
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.deploy.bundle import Bundle, SiteFile
@@ -90,11 +91,14 @@ def _as_the_run_reads(dataset: DatasetSettings, site: SiteFile, state: Path) -> 
 def _data(data: SiteData, dataset: DatasetSettings) -> Iterator[Row]:
     source, where = data.source, dataset.path or dataset.name
     yield "Data", f"{len(data.pool):,} {'row' if source.kind == 'table' else source.kind}s from {where}"
-    yield "Predicts", f"{dataset.label or 'the class'}: {', '.join(source.classes)}"
+    what, outcome = {FINDINGS: ("the findings", "finding"), MASKS: ("a mask", "lesion size")}.get(
+        source.task, (dataset.label or "the class", dataset.label or "class")
+    )
+    yield "Predicts", f"{what}: {', '.join(source.classes)}"
     if source.kind == "table":
         yield "Columns", ", ".join(source.inputs)
     groups = (f"{each.name} ({some(each.titles, 20)})" for each, _ in data.layout.attributes)
-    yield "Groups", " by ".join([dataset.label or "class", *groups])
+    yield "Groups", " by ".join([outcome, *groups])
 
 
 def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:

@@ -14,6 +14,7 @@ from torch import nn
 
 from fairfl_flower import plugins
 from fairfl_flower.config.dataset import DatasetSettings
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets import BUILT_IN
 from fairfl_flower.datasets.inputs import per_channel, unscaled
 from fairfl_flower.datasets.schema import Schema
@@ -54,7 +55,10 @@ class _Scaled(nn.Module):
 
 
 def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
-    schema, network = trained.schema, _Scaled(trained, decides=raw or trained.rule is not None).eval()
+    schema, network = (
+        trained.schema,
+        _Scaled(trained, decides=trained.schema.task == LABEL and (raw or trained.rule is not None)).eval(),
+    )
     steps, result = Steps("read"), None
     if raw and schema.kind == "table":
         result, samples = _from_rows(steps, schema, _reading(trained.experiment.dataset, site))

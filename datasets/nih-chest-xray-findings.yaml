@@ -1,0 +1,11 @@
+# NIH ChestX-ray14's fourteen findings, learned by the head of an ImageNet ResNet-18.
+# Needs the `pretrained` extra, and downloads the weights. See docs/findings-and-masks.md.
+dataset:
+  name: nih-chest-xray
+  path: ../data/nih  # holds Data_Entry_2017_v2020.csv and images/, or images_001/ and the rest
+  task: findings
+  image_size: 128
+  groups: [sex]
+clients: {count: 3}
+model: {name: resnet18, pretrained: true, freeze: true}
+training: {rounds: 12, batch_size: 32, optimizer: adam, lr: 0.003, schedule: cosine}

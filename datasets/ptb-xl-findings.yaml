@@ -1,0 +1,10 @@
+# PTB-XL's five superclasses as findings, with a site for each ECG device. Needs the `medical` extra.
+# See docs/findings-and-masks.md.
+dataset:
+  name: ptb-xl
+  path: ../data/ptb-xl  # holds ptbxl_database.csv, scp_statements.csv and records100/
+  task: findings
+  site: device
+  groups: [sex]
+model: {name: resnet8-1d}
+training: {rounds: 12, batch_size: 16, optimizer: adam, lr: 0.003, schedule: cosine}
