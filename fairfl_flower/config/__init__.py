@@ -18,6 +18,9 @@ from fairfl_flower.config.training import TrainingSettings
 _NAMES = TypeAdapter(list[Name])
 
 
+MAX_THREADS = 1024
+
+
 class StrategySettings(Section):
     """A method's name, and the parts that go `with` it. Each one's own `Settings` class checks its keys."""
 
@@ -55,7 +58,7 @@ class StrategySettings(Section):
 class RuntimeSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     # For each site. Fixed, because the order of floating-point sums depends on it.
-    threads: int = Field(default=1, ge=1, le=1024)
+    threads: int = Field(default=1, ge=1, le=MAX_THREADS)
     # Sites that train at once in simulation. By default, as many as the cores allow.
     workers: PositiveInt | None = None
     # The share of the sites that must answer soundly in each exchange.

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
+from fairfl_flower.config import MAX_THREADS
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.layers import anchor_paths, read_file, validate
 from fairfl_flower.config.privacy import SiteLimits
@@ -37,7 +38,7 @@ class SiteFile(Section):
     dataset: DatasetSettings
     simulated: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    threads: PositiveInt = 1
+    threads: int = Field(default=1, ge=1, le=MAX_THREADS)
     approval: Literal["automatic", "manual"] = "automatic"
     imports: list[str] = Field(default_factory=list)
     privacy: SiteLimits = SiteLimits()

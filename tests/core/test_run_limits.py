@@ -3,6 +3,7 @@
 import pytest
 
 import fairfl_flower
+from fairfl_flower.deploy.bundle import SiteFile
 from tests.tables.made import clinic, saved
 
 
@@ -32,3 +33,8 @@ def test_sites_with_long_names_get_their_own_models(quick_run, tmp_path):
     assert (summary["folder"] / "site-models" / f"{names[2]}.safetensors").exists()
     rows = [fairfl_flower.predict(summary["folder"], table, site=name)[0] for name in [*names, None]]
     assert len({row["p_ill"] for row in rows}) == 4
+
+
+def test_a_sites_own_threads_have_the_same_limit():
+    with pytest.raises(ValueError, match="less than or equal to 1024"):
+        SiteFile(format_version=1, name="north", server="localhost", threads=10**9)
