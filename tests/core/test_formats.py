@@ -56,3 +56,10 @@ def test_a_file_from_a_later_release_says_to_upgrade(tmp_path, monkeypatch):
         storage.save_state(tmp_path / "state", "checkpoint", {})
     with pytest.raises(UserError, match="Upgrade"):
         storage.load_state(tmp_path / "state", "checkpoint")
+
+
+@pytest.mark.parametrize(("name", "accuracy"), [("cross-validation", 0.849), ("evaluation", 0.895)])
+def test_a_stopped_cross_validation_and_a_stopped_evaluation_resume(tmp_path, name, accuracy):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "stages-v1" / name, tmp_path / name)
+    overall = fairfl_flower.resume(folder)["overall"]
+    assert (overall["n"], overall["accuracy"]) == (1797, pytest.approx(accuracy, abs=0.005))
