@@ -10,6 +10,7 @@ from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import Experiment, RuntimeSettings
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.source import Source
@@ -18,6 +19,7 @@ from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData, split_into
 from fairfl_flower.deploy.bundle import Bundle, SiteFile
 from fairfl_flower.deploy.own_terms_data import as_the_site_holds, narrowed
 from fairfl_flower.deploy.snapshots import snapshot_of
+from fairfl_flower.errors import UserError
 from fairfl_flower.privacy.exposure import name_exposure, patient_exposure
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.storage import write_atomically
@@ -77,6 +79,11 @@ def check_site(bundle: Bundle) -> str:
             with problems.noting(where := f"datasets.{name}: " if name else ""):
                 source = snapshot_of(site.dataset, bundle.state, afresh=True).source
                 data = as_the_site_holds(source, site)
+                if not len(data.pool):
+                    raise UserError(
+                        "privacy.classes and privacy.values leave out every record. The data's classes are "
+                        f"{some(source.classes)}."
+                    )
                 for warning in _warnings(data, site.privacy):
                     logger.warning("%s%s", where, warning)
                 size = f"{len(data.pool):,} examples of {len(data.source.classes):,} classes"

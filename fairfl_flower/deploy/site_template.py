@@ -25,8 +25,7 @@ imports: []
 #  epsilon: 8      # a budget for all runs together; the site then joins only differentially private runs
 #  delta: 1.0e-5
 #  min_count: 10   # a group with fewer examples is left out of what the site reports
-#  classes: [alive, died]    # the names to tell the server, in place of those that the data holds
-#  values: {{sex: [F, M]}}
+# With a budget, `classes` and `values` there can list the names that the server is told: see docs/privacy.md.
 
 # Holds the site's progress and the privacy that it has spent. Keep it, and back it up.
 state: state
@@ -40,7 +39,7 @@ _OWN_DATA = """\
 #  groups: [sex, {age: [40, 65]}]  # the only columns, and bins, by which results may be split
 #  patient: patient_id
 #  drop: [name]         # columns that no model sees
-#  rename: {glc: glucose}  # the file's name: the study's. Also encoding, missing, recode and multiply
+# rename, recode, multiply, missing and encoding there fit the file to the study: see docs/reading-tables.md.
 """
 _SIMULATED_DATA = """\
 # The site acts out its part of a simulation: it takes its share of this data set, and the sensor and

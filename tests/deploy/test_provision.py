@@ -172,6 +172,7 @@ def test_the_site_files_own_example_is_valid(north):
         ({"imports": ["no_such:build"]}, "imports: cannot import 'no_such:build'"),
         ({"server": "fl.example.org:0"}, "server: should be HOST:PORT"),
         ({"privacy": {"epsilon": -1}}, "privacy.epsilon"),
+        ({"privacy": {"epsilon": 1, "classes": ["a", "b"]}}, "leave out every record"),
         ({"format_version": 2}, "Upgrade fairfl-flower"),
     ],
 )
