@@ -103,6 +103,8 @@ class Joining:
             if (own := {key: each for key, each in self.sites[name].changes.items() if each.size < -5e-4})
         }
         detail = f"Lower, but within chance, in points: {listed(lower.values(), MAX_NAMED)}." if lower else ""
+        if len(lower) > MAX_NAMED:
+            detail = f"At {len(lower):,} sites some figure is lower, but within chance."
         if self.sites:
             which = "No site on this page" if self.is_partial else "No site"
             yield Statement(
@@ -117,7 +119,16 @@ class Joining:
                 f"{listed(winners.values(), MAX_NAMED)}.",
             )
         elif self.sites:
-            yield Statement("fact", "No single site is shown to be better off.")
+            yield Statement("fact", "No single site is shown to be better off.", self._directions())
+
+    def _directions(self) -> str:
+        """Sites that are each too small for a verdict may still point one way."""
+        sentences = []
+        for measure, title in self.measures.items() if len(self.sites) > MAX_ROWS else ():
+            sizes = [round(change.size, 9) for _, change in self.changes(measure)]
+            rises, falls = sum(size > 0 for size in sizes), sum(size < 0 for size in sizes)
+            sentences.append(f"{title} rises at {counted(rises, 'site')} and falls at {falls:,}.")
+        return " ".join(sentences)
 
     def _together(self) -> Iterator[Statement]:
         if together := self.places.get(None):

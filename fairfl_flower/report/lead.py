@@ -24,11 +24,20 @@ def lead(results: Breakdown) -> list[Statement]:
     statements = []
     if results.summary.beats_guessing is False:
         statements.append(Statement("finding", "The model has not been shown to beat guessing."))
-    statements += _pooled(results)
+    statements += [*_mostly_missed(results), *_pooled(results)]
     if results.overall and results.overall.n:
         describe = {FINDINGS: _of_findings, MASKS: _of_masks}.get(results.summary.task, _overall)
         statements += describe(results, results.overall)
     return [*statements, *_sites(results)]
+
+
+def _mostly_missed(results: Breakdown) -> Iterator[Statement]:
+    """A model that fails every group alike has no gaps."""
+    cases = results.overall.tallies.get(results.positive or "") if results.overall else None
+    if results.positive and cases and cases.n and cases.interval()[1] < 0.5:
+        advice = " decision.sensitivity trades false alarms for more." * (not results.summary.decision)
+        headline = f"The model misses most cases of “{results.naming.outcome(results.positive)}”."
+        yield Statement("finding", headline, f"It finds {_of(cases)}.{advice}")
 
 
 def _pooled(results: Breakdown) -> Iterator[Statement]:

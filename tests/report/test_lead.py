@@ -34,6 +34,7 @@ def test_it_leads_with_the_pooled_gap_between_like_outcomes(tmp_path):
 
 def test_sensitivity_is_never_set_against_specificity(tmp_path):
     text = report_of(make_audit(tmp_path, {"north": [(9900, 10000)] * 2 + [(3000, 10000)] * 2})).text
+    assert "test split The model misses most cases of “died = 1”. It finds 6,000 of 20,000" in text
     assert "No gap between groups is established" in text
     assert "any shortfall among sex = F is small" in text
     assert "served worst" not in text
