@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from fairfl_flower.config.decision import DecisionSettings
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.names import places
 from fairfl_flower.datasets.schema import Schema
@@ -24,6 +25,11 @@ VALIDATION_SCORES = "validation-scores"
 
 
 def positive_of(settings: DecisionSettings, schema: Schema) -> int:
+    """Of a class; or for findings, the place of `present` in each one's answers."""
+    if schema.task != LABEL:
+        return len(ANSWERS) - 1
+    if settings.positive is None:
+        raise UserError("decision.positive is missing. Name the class that is looked for.")
     if (place := places([settings.positive], schema.classes)[0]) < 0:
         hint = suggestion(settings.positive, schema.classes)
         raise UserError(f"decision.positive: there is no class '{settings.positive}'. {hint}")
@@ -34,26 +40,35 @@ def tested(examples: Examples, outputs: torch.Tensor, rule: Rule | None, min_cou
     if not isinstance(task := task_of(examples.schema), Findings):
         return _tested(examples, outputs, rule, min_count)
     # The other findings tell how many a stratum holds, so its absent are withheld with its present.
-    answers = [_tested(*each, None, min_count, whole_strata=True) for each in questions(examples, outputs)]
+    answers = [_tested(*each, min_count, whole_strata=True) for each in questions(examples, outputs, rule)]
     return task.with_questions(answers, task.tally(outputs, examples.labels, examples.groups).loss)
 
 
-def questions(examples: Examples, outputs: torch.Tensor) -> list[tuple[Examples, torch.Tensor]]:
+def questions(
+    examples: Examples, outputs: torch.Tensor, rule: Rule | None = None
+) -> list[tuple[Examples, torch.Tensor, Rule | None]]:
     """Findings as several tasks of two classes, each with the examples for which its answer is known."""
-    task, schema = task_of(examples.schema), examples.schema.with_classes(ANSWERS)
+    task, schema, outputs = task_of(examples.schema), examples.schema.with_classes(ANSWERS), outputs.double()
     assert isinstance(task, Findings)
     (odds, truths), strata, found = (
         task.questions(outputs, examples.labels),
         task.strata_of(examples.groups),
         [],
     )
-    for own, truth in zip(odds.T, truths.T.astype(np.int64), strict=True):
+    rules: list[Rule | None] = [None] * len(task.classes)
+    if rule:
+        # Whether there is any finding follows from each one's own threshold.
+        odds[:, -1], rules = (
+            task.questions(rule.deciding(outputs), examples.labels)[0][:, -1],
+            [*rule.findings],
+        )
+    for own, truth, its_rule in zip(odds.T, truths.T.astype(np.int64), [*rules, None], strict=True):
         known = truth != UNKNOWN
         groups = task_of(schema).groups_of(truth[known], strata[known])
         asked = replace(
             examples, schema=schema, rows=examples.rows[known], labels=truth[known], groups=groups
         )
-        found.append((asked, torch.column_stack([torch.zeros_like(own), own])[known]))
+        found.append((asked, torch.column_stack([torch.zeros_like(own), own])[known], its_rule))
     return found
 
 

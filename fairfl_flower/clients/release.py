@@ -59,6 +59,13 @@ class Release:
         odds = rule.log_odds(logits(examples).double()).numpy()
         return ScoreCounts.tally(np.c_[np.zeros(len(odds)), odds], 1 * (examples.labels == rule.positive), 1)
 
+    def finding_scores(self, examples: Examples, logits: Logits) -> list[ScoreCounts | None]:
+        """The same for each finding."""
+        return [
+            None if self._small(asked).any() else ScoreCounts.tally(found.numpy(), asked.labels, 1)
+            for asked, found, _ in questions(examples, logits(examples))[:-1]
+        ]
+
     def group_sizes(self, examples: Examples) -> np.ndarray:
         """0 for a group that is withheld."""
         return examples.group_sizes * ~self._small(examples)
@@ -140,7 +147,7 @@ class PrivateRelease(Release):
         """With two classes, a record's part in the losses goes to one bin of a histogram instead."""
         task, what = task_of(examples.schema), counts_of(examples.split)
         if isinstance(task, Findings) and (coarser := self._finest(what)):
-            return self._of_findings(task, self._unguarded(examples, what), logits, what, coarser)
+            return self._of_findings(task, self._unguarded(examples, what), logits, rule, coarser)
         decide = rule.deciding if rule else lambda found: found
         if not (len(task.classes) == 2 and task.has_scores and (coarser := self._finest(what))):
             return SiteResults(self.closing_counts(examples, lambda part: decide(logits(part).double())))
@@ -150,15 +157,15 @@ class PrivateRelease(Release):
         return self._of_two_classes(noised, std, task.loss_cap)
 
     def _of_findings(
-        self, task: Findings, examples: Examples, logits: Logits, what: str, coarser: float
+        self, task: Findings, examples: Examples, logits: Logits, rule: Rule | None, coarser: float
     ) -> SiteResults:
         """For each finding, and for whether it has any, a record adds 1 to a hit or miss and 1 to a bin."""
 
         def tally(part: Examples) -> np.ndarray:
-            return np.array([_two_class_sums(*each, None) for each in questions(part, logits(part))])
+            return np.array([_two_class_sums(*each) for each in questions(part, logits(part), rule)])
 
         sums = _total(examples, tally)
-        noised, std = self.curator.noised(what, sums, math.sqrt(2 * len(sums)), coarser=coarser)
+        noised, std = self.curator.noised(counts_of("test"), sums, math.sqrt(2 * len(sums)), coarser=coarser)
         answers = [self._of_two_classes(each, std, task.loss_cap) for each in noised]
         losses = [each.counts.loss[len(task.strata) :] for each in answers[:-1]]
         return task.with_questions(answers, np.concatenate(losses))
@@ -183,6 +190,27 @@ class PrivateRelease(Release):
         return (
             None if self.min_count and bins.sum(axis=1).min() < self.min_count else as_score_counts(bins, std)
         )
+
+    def finding_scores(self, examples: Any, logits: Logits) -> list[ScoreCounts | None]:
+        """A record adds 1 to a bin of each finding."""
+
+        def tally(part: Examples) -> np.ndarray:
+            return np.array(
+                [
+                    binned(found[:, 1].numpy(), asked.labels, 2)
+                    for asked, found, _ in questions(part, logits(part))[:-1]
+                ]
+            )
+
+        what, count = DECISION_SCORES.what, len(examples.schema.classes)
+        if not (coarser := self._finest(what)):
+            return [None] * count
+        sums = _total(self._unguarded(examples, what), tally)
+        noised, std = self.curator.noised(what, sums, math.sqrt(count), coarser=coarser)
+        return [
+            None if self.min_count and bins.sum(axis=1).min() < self.min_count else as_score_counts(bins, std)
+            for bins in noised
+        ]
 
     def _finest(self, what: str) -> float | None:
         return next((each for each in COARSER if self.curator.allows(what, coarser=each)), None)

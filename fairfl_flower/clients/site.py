@@ -23,6 +23,7 @@ from fairfl_flower.clients.records import Records
 from fairfl_flower.clients.release import Release
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.targets import FINDINGS, LABEL
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.models import build_model, get_weights, set_weights
@@ -110,6 +111,12 @@ class SiteClient(NumPyClient):
     def _decision_scores(self, local: Local) -> Tree:
         if not ((settings := self.experiment.decision) and settings.is_fitted):
             raise Refusal("It was asked for its validation scores, but the experiment fits no decision.")
+        if (task := local.train.schema.task) == FINDINGS:
+            with judged_model(local):
+                each_finding = local.release.finding_scores(local.validation, local.logits)
+            return {"findings": [each and each.to_tree() for each in each_finding]}
+        if task != LABEL:
+            raise Refusal(f"It was asked for its validation scores, which {task} do not have.")
         rule = Rule(positive=positive_of(settings, local.train.schema))
         with judged_model(local):
             scores = local.release.decision_scores(local.validation, local.logits, rule)

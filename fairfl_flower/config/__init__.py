@@ -12,7 +12,7 @@ from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Name, Section, Share
-from fairfl_flower.config.targets import LABEL
+from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS
 from fairfl_flower.config.training import TrainingSettings
 
 _NAMES = TypeAdapter(list[Name])
@@ -93,7 +93,7 @@ class Experiment(Section):
     def keys_for_one_class(self) -> list[str]:
         """The settings in use that have no meaning for findings or masks."""
         used = {
-            "decision": self.decision,
+            "decision.positive": self.decision and self.decision.positive,
             "dataset.comparator": self.dataset.comparator,
             "dataset.rare_classes": self.dataset.rare_classes,
             "training.steer_by": self.training.steer_by == "attribute",
@@ -142,6 +142,16 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _decision_can_be_fitted(self) -> Self:
+        if self.decision and self.dataset.predicts == MASKS:
+            raise ValueError("decision does not apply to masks. Remove it")
+        # A user's loader says only later what it gives.
+        if (
+            self.decision
+            and not self.decision.positive
+            and self.dataset.predicts != FINDINGS
+            and ":" not in self.dataset.name
+        ):
+            raise ValueError("decision.positive is missing. Name the class that is looked for")
         if self.decision and self.decision.is_fitted:
             if self.training.site_offsets:
                 raise ValueError("decision and training.site_offsets both move the threshold. Remove one")

@@ -8,8 +8,8 @@ from fairfl_flower.config.section import Section
 
 
 class DecisionSettings(Section):
-    # The class that is looked for.
-    positive: str = Field(min_length=1)
+    # The class that is looked for. With findings there is none, and each gets a rule of its own.
+    positive: str | None = Field(default=None, min_length=1)
     # The threshold is the one that gives either of these on the validation splits.
     sensitivity: float | None = Field(default=None, gt=0, lt=1)
     specificity: float | None = Field(default=None, gt=0, lt=1)

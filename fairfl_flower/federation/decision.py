@@ -1,5 +1,6 @@
 """Fits `decision` on the sites' validation scores, in one exchange before the test."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import reduce
 from operator import add
@@ -9,6 +10,7 @@ from flwr.app import MessageType
 
 from fairfl_flower.clients.closing import VALIDATION_SCORES, positive_of
 from fairfl_flower.config.decision import DecisionSettings
+from fairfl_flower.config.targets import FINDINGS
 from fairfl_flower.datasets.names import some
 from fairfl_flower.federation.round import Round
 from fairfl_flower.metrics import operating_point
@@ -30,8 +32,12 @@ def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
     if not ((settings := federation.experiment.decision) and settings.is_fitted):
         return
 
-    def parse(_: str, reply: Tree) -> ScoreCounts | None:
-        return reply["scores"] and ScoreCounts.from_tree(reply["scores"], 2)
+    findings = federation.schema.classes if federation.schema.task == FINDINGS else ()
+
+    def parse(_: str, reply: Tree) -> list[ScoreCounts | None]:
+        if len(trees := reply["findings"] if findings else [reply["scores"]]) != max(len(findings), 1):
+            raise ValueError("its scores do not match the findings")
+        return [each and ScoreCounts.from_tree(each, 2) for each in trees]
 
     requests = (
         round.exchange.request(
@@ -39,16 +45,45 @@ def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
         )
         for site in federation.sites
     )
-    scores = {
-        site: each for site, each in round.collect(round.exchange.send(requests), parse).items() if each
-    }
-    if silent := [site for site in federation.sites if site not in scores]:
+    replies = round.collect(round.exchange.send(requests), parse)
+    scores = [
+        {site: found for site, each in replies.items() if (found := each[k])}
+        for k in range(max(len(findings), 1))
+    ]
+    if silent := [site for site in federation.sites if not any(replies.get(site, ()))]:
         round.warnings.append(
             f"decision: {len(silent)} of {len(federation.sites)} sites sent no validation scores, so the fit "
             "leaves them out. A site sends none if privacy.min_count withholds a group, or it has no budget."
         )
     blank = Rule(positive=positive_of(settings, federation.schema))
-    round.rule, round.rules = fit_rules(settings, blank, scores, round.warnings.append)
+    if findings:
+        round.rule, round.rules = _for_findings(
+            settings, blank, dict(zip(findings, scores, strict=True)), round.warnings
+        )
+    else:
+        round.rule, round.rules = fit_rules(settings, blank, scores[0], round.warnings.append)
+
+
+def _for_findings(
+    settings: DecisionSettings,
+    blank: Rule,
+    scores: Mapping[str, Mapping[str, ScoreCounts]],
+    warnings: list[str],
+) -> tuple[Rule, dict[str, Rule]]:
+    """A finding that cannot be fitted keeps the model's own call."""
+    fitted, told = [], defaultdict(list)
+    for name, by_site in scores.items():
+        own: list[str] = []
+        fitted.append(fit_rules(settings, blank, by_site, own.append))
+        for text in own:
+            told[text].append(name)
+    warnings += [f"For {some(names)}: {text}" for text, names in told.items()]
+
+    def at(site: str | None) -> Rule:
+        rules = tuple(own.get(site or "", shared or blank) for shared, own in fitted)
+        return Rule(positive=blank.positive, findings=rules)
+
+    return at(None), {site: at(site) for _, own in fitted for site in own}
 
 
 def fit_rules(

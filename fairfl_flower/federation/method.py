@@ -109,7 +109,7 @@ class Method(ServerHooks, Strategy):
                 raise ValueError("it has no score counts")
             if len(offsets := reply.offsets or []) != classes * experiment.training.site_offsets:
                 raise ValueError("its logit offsets do not match the classes")
-            if reply.rule and reply.rule.positive >= classes:
+            if reply.rule and (len(reply.rule.findings) or max(reply.rule.positive + 1, classes)) != classes:
                 raise ValueError("its decision rule does not match the classes")
             return self._counts(reply.validation), results, offsets, reply.rule
 

@@ -68,7 +68,7 @@ def predict(
     predictions = task_of(schema).predictions(trained.probabilities(logits))
     if trained.rule:
         for each, place in zip(predictions, trained.rule.predicted(logits).tolist(), strict=True):
-            each["prediction"] = schema.classes[place]
+            each["prediction"] = task_of(schema).named(place)
     if schema.kind == "table":
         from fairfl_flower.datasets.tables.encoding import unfamiliar_values
 

@@ -19,6 +19,8 @@ class Rule(BaseModel):
     intercept: float = 0
     # A higher calibrated probability is called positive. Without one, the model's own prediction stands.
     threshold: float | None = Field(default=None, gt=0, lt=1)
+    # For a model of findings, in place of the above: each one's rule, for the logits 0 and its own.
+    findings: tuple["Rule", ...] = Field(default=(), exclude_if=lambda rules: not rules)
 
     def log_odds(self, logits: "Tensor") -> "Tensor":
         """Of the positive class, calibrated."""
@@ -28,17 +30,31 @@ class Rule(BaseModel):
 
     def calibrated(self, logits: "Tensor") -> "Tensor":
         """Logits whose softmax is calibrated. The other classes share the rest as they did before."""
+        if self.findings:
+            return logits * logits.new_tensor([each.slope for each in self.findings]) + logits.new_tensor(
+                [each.intercept for each in self.findings]
+            )
         return self._with_positive(self._others(logits).log_softmax(dim=1), self.log_odds(logits))
 
     def deciding(self, logits: "Tensor") -> "Tensor":
-        """Logits whose largest is the prediction: the positive class, or else the likeliest other."""
+        """Logits whose largest is the prediction: the positive class, or else the likeliest other.
+
+        Of findings, those above 0 are called.
+        """
+        if self.findings:
+            return self.calibrated(logits) - logits.new_tensor([each._cut for each in self.findings])
         if self.threshold is None:
             return logits
-        others, cut = self._others(logits), math.log(self.threshold / (1 - self.threshold))
+        others, cut = self._others(logits), self._cut
         return self._with_positive(others - others.amax(dim=1, keepdim=True), self.log_odds(logits) - cut)
 
     def predicted(self, logits: "Tensor") -> "Tensor":
-        return self.deciding(logits).argmax(dim=1)
+        return self.deciding(logits) > 0 if self.findings else self.deciding(logits).argmax(dim=1)
+
+    @property
+    def _cut(self) -> float:
+        """In calibrated log-odds. Without a threshold, it is where the model's own are 0."""
+        return self.intercept if self.threshold is None else math.log(self.threshold / (1 - self.threshold))
 
     def _others(self, logits: "Tensor") -> "Tensor":
         import torch

@@ -274,9 +274,16 @@ def how_decided(results: Breakdown) -> str | None:
     )
     thresholds = sorted(rule.threshold for rule in rules if rule and rule.threshold is not None)
     words = ["The probabilities were calibrated on validation data."] * decision.calibrate
-    if thresholds:
+    aim = "sensitivity" if decision.sensitivity else "specificity"
+    if results.findings and getattr(decision, aim):
+        words.append(
+            f"Each finding has a threshold of its own{', by site' * (decision.by != 'shared')}, chosen on "
+            f"validation data for a {aim} of {percent(getattr(decision, aim), 0)}%."
+        )
+    elif results.findings:
+        words.append("A finding is called where the model itself gives it over 50%.")
+    elif thresholds and decision.positive:
         span = " to ".join(dict.fromkeys(f"{100 * each:.3g}%" for each in (thresholds[0], thresholds[-1])))
-        aim = "sensitivity" if decision.sensitivity else "specificity"
         words.append(
             f"A case is called “{results.naming.outcome(decision.positive)}” above a probability of {span}"
             f"{', by site' * (decision.by != 'shared')}. That was chosen on validation data, for a {aim} of "

@@ -68,7 +68,8 @@ RESULTS = r"""
 
 {% macro each_finding() %}
 <h2>Each finding</h2>
-<p>A finding is called from a probability of 50%. Examples for which it is not known are left out.</p>
+<p>{{ how_decided or "A finding is called above a probability of 50%; decision can fit thresholds." }}
+Examples for which a finding is not known are left out.</p>
 {% for each in results.findings[:max_rows] %}
 {% if each.rows %}{{ findings_table(each.title, each.rows.items()) }}{% endif %}
 {% if each.rows|length < results.naming.outputs|length %}<p class="quiet">

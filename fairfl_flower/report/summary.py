@@ -78,7 +78,7 @@ class Level(Figures):
 
 
 class Decision(BaseModel):
-    positive: str
+    positive: str | None
     by: str = "shared"
     sensitivity: float | None = None
     specificity: float | None = None

@@ -86,6 +86,8 @@ def assemble(
 def _unsuited(experiment: Experiment, schema: Schema) -> Iterator[str]:
     for key in experiment.keys_for_one_class if schema.task != LABEL else ():
         yield f"{key} needs one class for each example, and this data has {schema.task}. Remove it."
+    if experiment.decision and schema.task == MASKS:
+        yield "decision does not apply to masks. Remove it."
     if (steps := experiment.training.augment) and schema.kind != "image":
         yield f"training.augment is for images, and this data is a {schema.kind}. Remove it."
     elif "colour" in steps and schema.shape[0] not in (1, 3):

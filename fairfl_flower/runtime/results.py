@@ -117,7 +117,11 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     pooled = reduce(add, tested.values()) if tested else untested
     held = _groups_held(folder, standing, len(groups))
     decision = experiment.decision
-    positive = positive_of(decision, schema) if decision else task.positive_class(pooled.counts)
+    positive = (
+        positive_of(decision, schema)
+        if decision and decision.positive
+        else task.positive_class(pooled.counts)
+    )
     attributes = {
         each.name: with_missing(each.name, each.levels)[: len(each.titles)] for each in schema.attributes
     }
@@ -131,7 +135,10 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
     decided = None
     if decision and decision.is_fitted:
         rule = closing.rule and closing.rule.model_dump()
-        decided = decision.model_dump() | {"positive": schema.classes[positive or 0], "rule": rule}
+        decided = decision.model_dump() | {
+            "positive": None if positive is None else schema.classes[positive],
+            "rule": rule,
+        }
     return {
         "format_version": RUN_VERSION,
         "status": "failed" if error else "completed",

@@ -5,6 +5,7 @@ A target has an entry for each finding: 1, 0, or -1 where it is not known. That 
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -67,12 +68,14 @@ class Findings(Task):
         return outputs.sigmoid()
 
     def predictions(self, probabilities: torch.Tensor) -> list[dict[str, Any]]:
-        rows = [dict(zip(self.classes, row, strict=True)) for row in probabilities.tolist()]
+        columns = [f"p_{name}" for name in self.classes]
         return [
-            {"prediction": SEPARATOR.join(name for name in row if row[name] > 0.5) or NO_FINDING}
-            | {f"p_{name}": chance for name, chance in row.items()}
-            for row in rows
+            {"prediction": self.named(called), **dict(zip(columns, row, strict=True))}
+            for called, row in zip((probabilities > 0.5).tolist(), probabilities.tolist(), strict=True)
         ]
+
+    def named(self, predicted: Any) -> str:
+        return SEPARATOR.join(compress(self.classes, predicted)) or NO_FINDING
 
     def questions(self, outputs: torch.Tensor, targets: np.ndarray) -> tuple[torch.Tensor, np.ndarray]:
         """The log-odds and the truth of each finding, and last of whether the example has any."""

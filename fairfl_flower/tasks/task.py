@@ -86,6 +86,10 @@ class Task(ABC):
     def predictions(self, probabilities: torch.Tensor) -> list[dict[str, Any]]:
         """For each example, the columns that `predict` writes after its id."""
 
+    def named(self, predicted: Any) -> str:
+        """What a decision rule has predicted for one example."""
+        return self.classes[predicted]
+
     def score_counts(
         self, outputs: np.ndarray, groups: np.ndarray, deciding: np.ndarray
     ) -> ScoreCounts | None:

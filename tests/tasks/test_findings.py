@@ -104,6 +104,28 @@ def test_export_and_evaluate_agree_with_the_run(finished, tmp_path):
     assert again["overall"]["auc"] == pytest.approx(summary["overall"]["auc"])
 
 
+def test_each_finding_gets_a_threshold_that_every_use_applies(quick_run, settings, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    (rows := patients(3000)).to_csv(tmp_path / "rows.csv", index=False)
+    decision = {"sensitivity": 0.9, "calibrate": True}
+    summary = quick_run(settings | {"decision": decision, "training.batch_size": 256, "training.rounds": 2})
+    test = rows.join(pd.DataFrame(fairfl_flower.predict(summary["folder"], tmp_path / "rows.csv")))
+    test = test.query("part == 'test'")
+    called = np.column_stack([test.prediction.str.contains(name) for name in FINDINGS])
+    for name, own in zip(FINDINGS, called.T, strict=True):
+        found = summary["overall"]["findings"][name]
+        assert found["sensitivity"] == pytest.approx(own[test[name] == 1].mean())
+        assert found["sensitivity"] == pytest.approx(0.9, abs=0.1)
+        assert found["calibration"]["predicted"] == pytest.approx(
+            test[f"p_{name}"][test[name] >= 0].mean(), abs=0.01
+        )
+    ill = (test[FINDINGS] == 1).any(axis=1)
+    assert summary["overall"]["underdiagnosis"]["missed"] == (~called[ill].any(axis=1)).sum()
+    session = onnxruntime.InferenceSession(fairfl_flower.export(summary["folder"], raw=True))
+    fed = {each.name: test[each.name].to_numpy() for each in session.get_inputs()}
+    assert (session.run(["prediction"], fed)[0] == called).all()
+
+
 def test_columns_and_names_give_the_same_findings(tmp_path):
     columns = read(tmp_path, "x,a,b\n1,1.0,yes\n2,0,No\n3,,-1\n4,0,TRUE\n5,0,1\n", findings=["a", "b"])
     names = read(tmp_path, "x,dx\n1,a | b\n2,No Finding\n3,\n4,b\n5,B|\n", findings="dx")

@@ -36,11 +36,13 @@ def released(examples, logits):
         seen.append((np.array(sums, float), sensitivity))
         return sums, 1.0
 
-    for split, take in {
+    takes = {
         "validation": lambda release, guarded: release.counts(guarded, logits),
         "test": lambda release, guarded: release.test_results(guarded, logits),
         "train": lambda release, guarded: release.group_sizes(guarded),
-    }.items():
+    }
+    scores = [("validation", lambda release, guarded: release.finding_scores(guarded, logits))]
+    for split, take in [*takes.items(), *scores * (examples.schema.task == "findings")]:
         planned = SimpleNamespace(split=split)
         curator = SimpleNamespace(noised=noised, allows=lambda *_, **__: True, planned=lambda _, p=planned: p)
         take(PrivateRelease(curator=curator, splits={split: examples}), Guarded(split, examples.schema))
@@ -78,7 +80,13 @@ def test_no_record_exceeds_the_claimed_sensitivity(task, output, request):
 
 def test_findings_are_learned_and_ranked_under_epsilon(quick_run, findings):
     summary = quick_run(
-        findings | {"privacy.epsilon": 30, "training.batch_size": 128, "strategy.name": "mwr"}
+        findings
+        | {
+            "privacy.epsilon": 30,
+            "training.batch_size": 128,
+            "strategy.name": "mwr",
+            "decision.specificity": 0.8,
+        }
     )
     assert not [event for event in summary["events"] if event["kind"] in ("failed", "rejected")]
     assert summary["overall"]["auc"] > 0.65

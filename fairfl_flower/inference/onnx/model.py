@@ -57,7 +57,7 @@ class _Scaled(nn.Module):
 def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
     schema, network = (
         trained.schema,
-        _Scaled(trained, decides=trained.schema.task == LABEL and (raw or trained.rule is not None)).eval(),
+        _Scaled(trained, decides=trained.rule is not None or (raw and trained.schema.task == LABEL)).eval(),
     )
     steps, result = Steps("read"), None
     if raw and schema.kind == "table":
@@ -73,7 +73,15 @@ def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
         expected = network(samples.unscaled)[0].numpy()
 
     model = _traced(network, samples.unscaled[:2])
-    if network.decides:
+    if trained.rule and trained.rule.findings:
+        # True for each finding that is called.
+        called = model.graph.output.pop().name
+        model.graph.node.append(onnx.helper.make_node("Identity", [called], [PREDICTION]))
+        shape: list[Any] = ["batch", len(schema.classes)]
+        model.graph.output.append(
+            onnx.helper.make_tensor_value_info(PREDICTION, onnx.TensorProto.BOOL, shape)
+        )
+    elif network.decides:
         _name_the_class(model, schema.classes)
     if result:
         model = steps.before(model, result)
