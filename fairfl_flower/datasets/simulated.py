@@ -66,7 +66,8 @@ def _unknown_columns(experiment: Experiment, sites: Mapping[str, SiteData]) -> I
     from fairfl_flower.datasets.tables.columns import no_column
     from fairfl_flower.datasets.tables.own_table import absent_columns
 
-    dataset, everywhere = experiment.dataset, {}
+    dataset = experiment.dataset
+    everywhere: dict[str, None] = {}
     for name, own in dataset.site_sources.items():
         details = sites[name].source.details
         # A table that lists images keeps its label apart.

@@ -77,7 +77,7 @@ class FleetGrid(SealedGrid):
         with ExitStack() as files:
             deliveries: dict[int, Delivery] = {}
             for message in messages:
-                content = files.enter_context(SpooledTemporaryFile(IN_MEMORY_BYTES, dir=self._scratch))
+                content = files.enter_context(SpooledTemporaryFile(IN_MEMORY_BYTES, dir=str(self._scratch)))
                 content.write(serialise(message.content))
                 delivery = Delivery(
                     without_content(message), content, time.monotonic() + (timeout or math.inf)

@@ -55,7 +55,8 @@ def snapshot_of(settings: DatasetSettings, site_state: Path, *, afresh: bool) ->
 def _stamps(settings: DatasetSettings, site_state: Path) -> Iterator[str]:
     """The time of a file's last change of status is the one that `cp -p` and `touch` cannot set back."""
     path = Path(settings.path or "")
-    files, seen = [path / settings.table] if settings.table else [], set()
+    files = [path / settings.table] if settings.table else []
+    seen: set[str] = set()
     # The data may lie in the bundle, around what the site itself writes.
     own = {os.path.realpath(each) for each in (site_state, cache_root())}
     for folder, folders, names in os.walk(path, followlinks=True):
@@ -123,6 +124,7 @@ def _decoded_file(value: Any) -> Path | None:
 
 
 def _load(folder: Path, index: dict[str, Any]) -> Snapshot:
+    values: dict[str, Any]
     values = {name: tuple(each) if isinstance(each, list) else each for name, each in index["plain"].items()}
     for name in {field.name for field in fields(Source)} - values.keys():
         if (objects := index["objects"].get(name)) is not None:

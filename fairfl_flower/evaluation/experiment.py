@@ -48,11 +48,11 @@ def on_other_data(
     left_out = {"folds", "fold", "rare_classes", "split"} | (set() if keeps_sites else {"sites"})
     if "sites" in given:
         left_out |= {"site"} | (set() if own.sites else {"path"})
-    dataset = own.model_dump(mode="json", exclude=left_out) | {"test_share": 1}
+    inherited: Tree = own.model_dump(mode="json", exclude=left_out) | {"test_share": 1}
     # A table's columns keep their roles, whether it is in a file or in memory.
     if schema.kind == "table" and own.is_own and ((name := str(given.get("name"))) == "csv" or ":" in name):
-        dataset |= {"name": name, "path": None}
-    values = _merged(run.model_dump(mode="json", exclude={"clients"}) | {"dataset": dataset}, layers)
+        inherited |= {"name": name, "path": None}
+    values = _merged(run.model_dump(mode="json", exclude={"clients"}) | {"dataset": inherited}, layers)
     experiment = validate(Experiment, values, layers)
     dataset = _as_the_model_needs(experiment.dataset, schema, given, deployed=deployed)
     if own.split and deployed and dataset.name == "csv":
@@ -87,7 +87,7 @@ def _as_the_model_needs(
     dataset: DatasetSettings, schema: Schema, given: Tree, *, deployed: bool
 ) -> DatasetSettings:
     """What a reader would choose from the data in front of it must be what it chose in training."""
-    needed = {"image_size": schema.shape[-1]} if schema.kind == "image" else {}
+    needed: Tree = {"image_size": schema.shape[-1]} if schema.kind == "image" else {}
     needed |= schema.preprocessing
     # Further columns then need no mention. A deployed site's own file may fix that list.
     if schema.features and not deployed:

@@ -67,7 +67,7 @@ class _Decoder(nn.Module):
         )
         self.head = nn.Conv2d(widths[0], classes, 1)
         favour_background(self.head)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, maps: list[torch.Tensor]) -> torch.Tensor:
         features = self.blocks[-1](maps[-1])

@@ -66,6 +66,7 @@ class ByLayer:
         bound: float,
         losses: Losses = Classification.losses,
     ) -> list[torch.Tensor]:
+        sums: dict[torch.Tensor, torch.Tensor]
         sums = {each: each.new_zeros(each.shape, dtype=torch.float64) for each in trainable(model)}
         for rows, own in passes(len(labels), self.slots):
             parts = [part.first(own) for part in example_gradients(model, inputs[rows], labels[rows], losses)]

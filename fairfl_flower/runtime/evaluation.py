@@ -49,7 +49,8 @@ class Evaluation:
     def of(cls, folder: RunFolder) -> Self:
         stored = load_state(folder.evaluation_file, KIND)
         described = {site: Description.model_validate(each) for site, each in stored["trained_on"].items()}
-        return cls(**stored | {"fitted": Fitted.from_tree(stored["fitted"]), "trained_on": described})
+        stored |= {"fitted": Fitted.from_tree(stored["fitted"]), "trained_on": described}
+        return cls(**stored)
 
     def suited_to(self, descriptions: Mapping[str, Description]) -> Fitted:
         """Raises UserError unless the model can be tested on what the sites describe."""

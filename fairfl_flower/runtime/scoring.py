@@ -36,7 +36,8 @@ class Fitted:
     def from_tree(cls, tree: Tree) -> Self:
         rules = {site: Rule(**each) for site, each in tree["rules"].items()}
         rule = tree["rule"] and Rule(**tree["rule"])
-        return cls(**tree | {"schema": Schema.model_validate(tree["schema"]), "rules": rules, "rule": rule})
+        parsed: Tree = {"schema": Schema.model_validate(tree["schema"]), "rules": rules, "rule": rule}
+        return cls(**tree | parsed)
 
 
 class Scoring(Method):

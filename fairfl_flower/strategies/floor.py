@@ -30,9 +30,8 @@ def best_group_floor(memory: Tree, validation: GroupCounts, eta: float, max_drop
     if not cells:
         return None
     # Among equal rates, the one with more examples is the firmer record.
-    record = max(
-        [*cells, tuple(memory.get("record", cells[0]))], key=lambda cell: (cell[0] / cell[1], cell[1])
-    )
+    correct, n = memory.get("record", cells[0])
+    record = max([*cells, (correct, n)], key=lambda cell: (cell[0] / cell[1], cell[1]))
     memory["record"] = record
     margin = max(_paper_margin(validation, eta), max_drop)
     if all(least_fall(record, cell, validation.noise) > margin for cell in cells):

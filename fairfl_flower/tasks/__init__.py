@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fairfl_flower.tasks.task import Task
 
 CLASSIFICATION = LABEL
-BUILT_IN = {
+BUILT_IN: dict[str, str] = {
     LABEL: "fairfl_flower.tasks.classification:Classification",
     FINDINGS: "fairfl_flower.tasks.findings:Findings",
     MASKS: "fairfl_flower.tasks.masks:Masks",

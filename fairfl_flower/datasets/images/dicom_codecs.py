@@ -46,13 +46,13 @@ def decode_frame(encoded: bytes, runner: Any) -> bytearray:
 
     syntax, is_colour = runner.transfer_syntax, runner.samples_per_pixel > 1
     # No more is decoded than the header, which is within the limits, has room for.
-    room = bytearray(2 * runner.rows * runner.columns * runner.samples_per_pixel)
+    room: Any = bytearray(2 * runner.rows * runner.columns * runner.samples_per_pixel)
     if syntax in _JPEG:
         # libjpeg would fill in what is missing with grey.
         if b"\xff\xd9" not in encoded[encoded.rfind(b"\xff\xda") :]:
             raise ValueError("its JPEG data is cut short")
         # The same space in and out: libjpeg's guess at it is not the header's.
-        spaces = {"colorspace": "RGB", "outcolorspace": "RGB"} if is_colour else {}
+        spaces: dict[str, Any] = {"colorspace": "RGB", "outcolorspace": "RGB"} if is_colour else {}
         samples = imagecodecs.jpeg8_decode(encoded, out=room, **spaces)
     elif syntax in uid.JPEGLSTransferSyntaxes:
         samples = imagecodecs.jpegls_decode(encoded, out=room)

@@ -199,7 +199,7 @@ def _found_classes(surveyed: np.ndarray, names: Sequence[str]) -> tuple[tuple[st
         return (BACKGROUND, LESION), {0: 0} | dict.fromkeys(marks, 1)
     if is_blurred.any():
         raise UserError(
-            f"The masks hold several classes, and {names[is_blurred.argmax()]} is blurred. {NAME_THEM}."
+            f"The masks hold several classes, and {names[int(is_blurred.argmax())]} is blurred. {NAME_THEM}."
         )
     if len(marks) >= MAX_CLASSES:
         raise UserError(f"The masks hold {len(marks):,} values, and the limit is {MAX_CLASSES}. {NAME_THEM}.")

@@ -48,7 +48,7 @@ def opacity_of(image: Image.Image) -> Image.Image | None:
     if not image.has_transparency_data:
         return None
     opacity = image.convert("RGBA").getchannel("A")
-    return opacity if np.ptp(opacity) else None
+    return opacity if np.ptp(np.asarray(opacity)) else None
 
 
 def ground_for_ink(image: Image.Image) -> str | None:
