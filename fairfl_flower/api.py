@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -207,6 +208,8 @@ def _result(folder: RunFolder) -> dict[str, Any]:
 
 
 def _require_reach(engine: Engine, experiment: Experiment) -> None:
+    if engine == "ray" and not find_spec("ray"):
+        raise UserError("Ray is not installed; the container image leaves it out. Use the local engine.")
     if engine == "ray" and known_only_here(experiment.model_dump_json()):
         raise UserError(
             "Ray's processes cannot see this one's data and code. Use the local engine, or put a loader and "

@@ -98,6 +98,12 @@ def test_a_mistake_gives_one_message_and_exit_2(command, tmp_path, arguments, me
     assert set(tmp_path.rglob("*")) == before
 
 
+def test_the_ray_engine_without_ray_says_so(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    done = command("run", "--engine", "ray")
+    assert (done.status, "Ray is not installed" in done.err) == (2, True)
+
+
 def test_a_failed_run_exits_1_without_a_traceback(command):
     done = command("run", *FLAGS, "--set", "training.lr=1e12")
     assert done.status == 1
