@@ -46,7 +46,7 @@ RESULTS, TUNING = (
 SEEDS, METHODS, REGRESSION = (0, 1, 2), ("fedavg", "alone", "pooled"), "logistic regression"
 # Name -> experiment file, folder, and what changes here.
 SETS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "ptb-xl": ("ptb-xl-findings.yaml", "ptb-xl", {}),
+    "ptb-xl": ("ptb-xl-findings.yaml", "ptb-xl", {"training.precision": "bfloat16"}),
     "nih": (
         "nih-chest-xray-findings.yaml",
         "nih",

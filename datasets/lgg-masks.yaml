@@ -5,6 +5,6 @@ dataset:
   path: ../data/kaggle_3m  # holds data.csv and the TCGA_... folders
   task: masks
   site: institution
-  image_size: 64           # small enough for a CPU; the published slices have 256
+  image_size: 48           # small enough for a CPU; the published slices have 256
 model: {name: resnet18, pretrained: true}
-training: {rounds: 10, batch_size: 16, optimizer: adam, lr: 0.001, schedule: cosine, augment: [flip]}
+training: {rounds: 8, batch_size: 8, optimizer: adam, lr: 0.002, schedule: cosine, augment: [flip]}

@@ -5,7 +5,7 @@ dataset:
   path: ../data/polyps  # holds <source>/images and <source>/masks
   masks: masks
   site: folder
-  image_size: 64        # small enough for a CPU
+  image_size: 48        # small enough for a CPU
 model: {name: resnet18, pretrained: true}
 training:
-  {rounds: 8, batch_size: 16, optimizer: adam, lr: 0.001, schedule: cosine, augment: [flip, flip-vertical]}
+  {rounds: 6, batch_size: 16, optimizer: adam, lr: 0.001, schedule: cosine, augment: [flip, flip-vertical]}

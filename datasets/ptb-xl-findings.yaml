@@ -7,4 +7,4 @@ dataset:
   site: device
   groups: [sex]
 model: {name: resnet8-1d}
-training: {rounds: 12, batch_size: 16, optimizer: adam, lr: 0.003, schedule: cosine}
+training: {rounds: 8, batch_size: 16, optimizer: adam, lr: 0.005, schedule: cosine}

@@ -17,7 +17,8 @@ from fairfl_flower.metrics.site_results import Audit, Compared, SiteResults
 from fairfl_flower.metrics.small_cells import too_small, with_complements
 from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.tasks import task_of
-from fairfl_flower.tasks.findings import ANSWERS, UNKNOWN, Findings
+from fairfl_flower.tasks.finding_names import ANSWERS, UNKNOWN
+from fairfl_flower.tasks.findings import Findings
 from fairfl_flower.tasks.task import Task
 
 # The query that a `decision` is fitted by. No method's can have this name.

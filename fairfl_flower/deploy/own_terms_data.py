@@ -15,7 +15,7 @@ from fairfl_flower.datasets.splitting.roles import attribute_of
 from fairfl_flower.datasets.splitting.splits import SiteData, layout_of
 from fairfl_flower.datasets.summaries import Attribute
 from fairfl_flower.deploy.bundle import SiteFile
-from fairfl_flower.tasks.findings import UNKNOWN
+from fairfl_flower.tasks.finding_names import UNKNOWN
 
 Coding = tuple[Attribute, np.ndarray]
 

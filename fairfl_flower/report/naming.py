@@ -12,6 +12,7 @@ import yaml
 from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS
 from fairfl_flower.report.formats import listed
 from fairfl_flower.report.summary import Site, Summary, reading
+from fairfl_flower.tasks.lesion_sizes import SIZES
 
 MISSING = "missing"
 # The classes in a finding's results, and their names where the question is whether there is any.
@@ -48,8 +49,7 @@ class Naming:
             attributes, strata = schema.get("attributes", ()), schema.get("strata", [""])
             levels = product(*([*each["levels"], *[MISSING] * each["missing"]] for each in attributes))
             task, outputs = schema.get("task", LABEL), tuple(schema["classes"])
-            firsts = tuple(group.partition("/")[0] for group in schema["groups"][:: len(strata)])
-            classes = firsts if task == MASKS else outputs
+            classes = SIZES if task == MASKS else outputs
             groups = dict(zip(schema["groups"], product(classes, strata), strict=True))
             if task == FINDINGS:
                 classes = tuple(ANY_FINDING)

@@ -16,19 +16,9 @@ from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.diagnostic import RATES
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.tasks.classification import Classification
+from fairfl_flower.tasks.finding_names import ANSWERS, NO_FINDING, SEPARATOR, UNKNOWN, means_healthy
 from fairfl_flower.tasks.task import Task
 from fairfl_flower.trees import Tree
-
-UNKNOWN = -1
-SEPARATOR, NO_FINDING = "|", "no finding"
-# The classes of each question that a model answers.
-ANSWERS = ("absent", "present")
-# Some data sets give the healthy a column too. It is learned like the others, but is no illness.
-HEALTHY = (NO_FINDING, "no findings", "none", "norm", "normal", "healthy")
-
-
-def means_healthy(name: str) -> bool:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split()) in HEALTHY
 
 
 class Findings(Task):

@@ -16,22 +16,11 @@ from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.levels import with_missing
 from fairfl_flower.metrics.ranking import rate
 from fairfl_flower.metrics.site_results import SiteResults
+from fairfl_flower.tasks.lesion_sizes import MEDIUM, SIZES, lesion_shares, size_of
 from fairfl_flower.tasks.task import Task
 from fairfl_flower.trees import Tree
 
-SIZES = ("no lesion", "small lesion", "medium lesion", "large lesion")
-# The shares of an image at which the last two begin.
-MEDIUM, LARGE = 0.02, 0.1
 PIXELS = (-2, -1)
-
-
-def lesion_shares(masks: np.ndarray) -> np.ndarray:
-    return np.array([np.count_nonzero(mask) / mask.size for mask in masks])
-
-
-def size_of(shares: np.ndarray) -> np.ndarray:
-    """Indexes into SIZES."""
-    return (shares > 0) + np.searchsorted([MEDIUM, LARGE], shares, side="right")
 
 
 class Masks(Task):

@@ -12,7 +12,8 @@ import fairfl_flower
 from fairfl_flower import UserError
 from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.models import build_model, trainable_names
-from fairfl_flower.tasks.masks import SIZES, Masks
+from fairfl_flower.tasks.lesion_sizes import SIZES
+from fairfl_flower.tasks.masks import Masks
 from tests.methods.runs import strategy
 from tests.support import QUICK, assert_same_weights
 from tests.tasks.made import BRIEF, METHODS, disc, masks_settings, save, scans
@@ -162,3 +163,16 @@ def test_an_encoder_starts_from_a_classifiers_file_and_can_be_frozen(name, tmp_p
 def test_a_model_that_cannot_draw_is_refused(settings):
     with pytest.raises(UserError, match="lenet5 cannot draw masks"):
         fairfl_flower.check(settings=settings | {"model.name": "lenet5"})
+
+
+def test_a_comparison_gives_the_worst_sites_dice(settings, tmp_path):
+    del settings["strategy.name"]
+    fairfl_flower.compare(
+        settings=QUICK | settings | {"training.rounds": 1},
+        strategies=["fedavg", "alone"],
+        seeds=1,
+        out=tmp_path / "both",
+    )
+    rows = pd.read_csv(tmp_path / "both" / "comparison.csv").query("strategy == 'fedavg'")
+    means = rows.groupby("metric")["mean"].min()
+    assert means["worst_site_dice"] == means["dice"] <= means["pooled_dice"]

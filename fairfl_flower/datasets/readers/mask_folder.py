@@ -26,7 +26,7 @@ from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.columns import as_text
 from fairfl_flower.datasets.tables.own_table import read_own_table
-from fairfl_flower.tasks.masks import lesion_shares
+from fairfl_flower.tasks.lesion_sizes import lesion_shares
 
 
 def read(settings: DatasetSettings) -> Source:

@@ -15,7 +15,7 @@ from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Targets
 from fairfl_flower.datasets.tables.columns import find_column, labels_of, levels_of, no_column
 from fairfl_flower.errors import UserError
-from fairfl_flower.tasks.findings import SEPARATOR, UNKNOWN, means_healthy
+from fairfl_flower.tasks.finding_names import SEPARATOR, UNKNOWN, means_healthy
 
 ENTRIES = {
     **dict.fromkeys(("1", "yes", "y", "true", "present", "positive"), 1),
