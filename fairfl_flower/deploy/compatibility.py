@@ -39,16 +39,17 @@ def protocol() -> str:
     return f"{REVISION}.{hashlib.sha256(fields.encode()).hexdigest()[:8]}"
 
 
-def fields_of(annotation: Any) -> list[str]:
+def fields_of(annotation: Any, within: tuple[type, ...] = ()) -> list[str]:
     """Dotted names, at every depth. Not the experiment's: a setting matters only to a run that uses it."""
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
-        return sorted({name for inner in get_args(annotation) for name in fields_of(inner)})
-    if annotation is Experiment:
+        return sorted({name for inner in get_args(annotation) for name in fields_of(inner, within)})
+    # A model may hold others of its own kind.
+    if annotation is Experiment or annotation in within:
         return []
     return sorted(
         f"{name}.{inner}".rstrip(".")
         for name, field in annotation.model_fields.items()
-        for inner in fields_of(field.annotation) or [""]
+        for inner in fields_of(field.annotation, (*within, annotation)) or [""]
     )
 
 
