@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -29,6 +30,9 @@ RATES = {
 }
 # Only some runs have these. Pooled is of all sites' examples together.
 POOLED = {"pooled_auc": "Pooled AUC", "pooled_dice": "Pooled Dice", "worst_site_dice": "Worst site's Dice"}
+ALONE_FLATTERED = (
+    "The pooled AUC favours training alone, whose models each learn how common a class is at their own site."
+)
 MAX_NOTES = 10
 _ADVERSARY = re.compile(r"clients\.adversaries\.(.+)\.kind")
 LOWER_IS_BETTER = ("tprd", "tprsd")
@@ -157,6 +161,10 @@ def read_comparison(folder: Path) -> Comparison:
         )
     if guessing:
         caveats.insert(0, f"The model is no better than always guessing one class in {listed(guessing)}.")
+    if any(
+        row.method == joining.ALONE and (None, "pooled_auc") in row.values for row in chain(*tables.values())
+    ):
+        caveats.append(ALONE_FLATTERED)
     joinings = {title: list(_joinings(rows)) for title, rows in tables.items()}
     return Comparison(manifest, tables, not_completed, caveats, notes, joinings, smallest)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, fmean, mode, variance
 from typing import NamedTuple, Self
 
 from fairfl_flower.metrics.gaps import ALPHA, HANDFUL, Tally
@@ -27,6 +27,7 @@ class Scored:
     """What is kept of one site's results in one run."""
 
     groups: list[Tally]
+    names: list[str]
     auc: float | None
     auc_error: float | None
     training_examples: int
@@ -38,7 +39,8 @@ class Scored:
         bounds = site.ci.get("auc")
         error = bounds and (bounds[1] - bounds[0]) / 2 / NormalDist().inv_cdf(1 - ALPHA / 2)
         rarest = min((each.n for each in by_class(site, naming).tallies.values() if each.n), default=1)
-        return cls(groups, site.auc, error or None, site.training_examples or 0, rarest)
+        names = list(map(naming.group, site.groups))
+        return cls(groups, names, site.auc, error or None, site.training_examples or 0, rarest)
 
 
 class Tested(NamedTuple):
@@ -96,6 +98,10 @@ class SiteChanges(NamedTuple):
     # Test examples in a run: all of them, and those of the smallest group, in the run where that is least.
     examples: int
     smallest_group: int
+    # Alone and joined. Over seeds, the one that is worst most often.
+    worst_groups: tuple[str, str]
+    # Of all sites together: alone and joined, counting only pairs of examples from one site.
+    auc_within_sites: tuple[float, float] | None
 
 
 def from_joining(alone: Mapping[int, Tested], joined: Mapping[int, Tested]) -> dict[Place, SiteChanges]:
@@ -105,17 +111,42 @@ def from_joining(alone: Mapping[int, Tested], joined: Mapping[int, Tested]) -> d
     for place in dict.fromkeys(place for seed in seeds for place in alone[seed].whole):
         pairs = [pair for seed in seeds if (pair := _Pair.of(alone[seed], joined[seed], place))]
         if pairs:
+            worst = _worst if place is not None else _worst_of_many
             changes = {
                 "accuracy": _of_counts(pairs, lambda groups: sum(groups, Tally())),
                 "auc": _of_auc(pairs),
-                "wtpr": _of_counts(pairs, _worst if place is not None else _worst_of_many),
+                "wtpr": _of_counts(pairs, worst),
             }
             found[place] = SiteChanges(
                 {measure: change for measure, change in changes.items() if change},
                 round(fmean(sum(each.n for each in pair.alone.groups) for pair in pairs)),
                 min(each.n for pair in pairs for each in pair.alone.groups),
+                (
+                    mode(_name(pair.alone, worst) for pair in pairs),
+                    mode(_name(pair.joined, worst) for pair in pairs),
+                ),
+                _within_sites([(alone[seed], joined[seed]) for seed in seeds]) if place is None else None,
             )
     return found
+
+
+def _name(scored: Scored, pick: Callable[[list[Tally]], Tally]) -> str:
+    return scored.names[scored.groups.index(pick([each for each in scored.groups if each.n]))]
+
+
+def _within_sites(runs: Sequence[tuple[Tested, Tested]]) -> tuple[float, float] | None:
+    """The mean AUC of each site in each fold, weighted by its examples of the rarest class."""
+    found = [
+        (one[site].auc, other[site].auc, one[site].rarest_class)
+        for alone, joined in runs
+        for one, other in list(zip(alone.folds, joined.folds, strict=False)) or [(alone.whole, joined.whole)]
+        for site in one
+        if site is not None and site in other
+    ]
+    if not (known := [each for each in found if None not in each]):
+        return None
+    before, after, weights = zip(*known, strict=True)
+    return fmean(before, weights), fmean(after, weights)
 
 
 class _Pair(NamedTuple):

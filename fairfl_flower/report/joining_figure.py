@@ -1,12 +1,12 @@
 """The gain or loss from joining, in words and laid out for a page."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 from fairfl_flower.metrics.gaps import ALPHA
-from fairfl_flower.report.formats import counted, listed, signed
+from fairfl_flower.report.formats import counted, listed, score, signed
 from fairfl_flower.report.joining import MEASURES, Change, Place, SiteChanges
 from fairfl_flower.report.lead import Statement
 
@@ -82,20 +82,19 @@ class Joining:
     def _losers(self) -> Iterator[Statement]:
         looks = self.site_count * len(self.measures)
         losers, sure = self._with_verdict("worse"), self._with_verdict("worse", ALPHA / max(looks, 1))
-        if losers:
-            # With their gains too: a site may give up accuracy for its worst group.
-            figures = (f"{name} ({_in_words(self.sites[name].changes)})" for name in losers)
-            caution = f"Among {looks:,} comparisons, that may be chance"
-            if sure.keys() == losers.keys():
-                caution = f"That holds even among {looks:,} comparisons"
-            elif sure:
-                caution += f", but not for {listed(sure, MAX_NAMED)}"
+        if sure:
             yield Statement(
-                "finding" if sure else "open",
-                f"{'Worse' if sure else 'Possibly worse'} off with {self.strategy} than alone: "
-                f"{listed(losers.values(), MAX_NAMED)}.",
-                f"{caution}. In points: {listed(figures, MAX_NAMED)}.",
+                "finding",
+                f"Worse off with {self.strategy} than alone: {listed(sure.values(), MAX_NAMED)}.",
+                f"That holds even among {looks:,} comparisons. {self._losses(sure)}",
             )
+        if unsure := {name: words for name, words in losers.items() if name not in sure}:
+            yield Statement(
+                "open",
+                f"Possibly worse off with {self.strategy} than alone: {listed(unsure.values(), MAX_NAMED)}.",
+                f"Among {looks:,} comparisons, that may be chance. {self._losses(unsure)}",
+            )
+        if losers:
             return
         lower = {
             name: f"{name} ({_in_words(own)})"
@@ -110,6 +109,17 @@ class Joining:
             yield Statement(
                 "fact", f"{which} is shown to be worse off with {self.strategy} than alone.", detail
             )
+
+    def _losses(self, names: Iterable[str]) -> str:
+        """With their gains too: a site may give up accuracy for its worst group."""
+        sites = {name: self.sites[name] for name in names}
+        figures = (f"{name} ({_in_words(site.changes)})" for name, site in sites.items())
+        blind = [
+            f"Alone, {name} gets no example of “{site.worst_groups[0]}” right."
+            for name, site in sites.items()
+            if site.changes["wtpr"].alone == 0 < site.changes["wtpr"].joined
+        ]
+        return " ".join([f"In points: {listed(figures, MAX_NAMED)}.", *blind[:MAX_NAMED]])
 
     def _winners(self) -> Iterator[Statement]:
         if winners := self._with_verdict("better"):
@@ -138,6 +148,13 @@ class Joining:
                 for measure, each in together.changes.items()
             ]
             yield Statement("fact", "All sites together:", " ".join(figures))
+            if "auc" in together.changes and (within := together.auc_within_sites):
+                yield Statement(
+                    "fact",
+                    f"Within a site, the AUC goes from {score(within[0])} to {score(within[1])} on average.",
+                    "The AUC of all sites together also ranks one site's examples against another's, which "
+                    "favours models that know how common each class is at their own site.",
+                )
 
 
 def in_units(value: float, measure: str) -> str:

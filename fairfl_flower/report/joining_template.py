@@ -16,7 +16,9 @@ JOINING = r"""
 <b style="left:{{ (0.5 + change.size / 2 / reach)|percent }}%"></b></span>
 <small class="quiet">{{ low|signed }} to {{ high|signed }}</small>
 <small class="quiet">{{ in_units(change.alone, measure) }} →
-{{ in_units(change.joined, measure) }}</small></td>
+{{ in_units(change.joined, measure) }}</small>
+{% if measure == "wtpr" %}<small class="quiet">{{ site.worst_groups|unique|join(" → ") }}</small>{% endif %}
+</td>
 {% else %}<td class="quiet">&ndash;</td>{% endif %}
 {% endfor %}</tr>
 {% endmacro %}
@@ -72,8 +74,10 @@ come nearest to a sure loss.</p>
 {% endfor %}
 <p class="quiet">Each figure is the change from training alone to joining, in points, with its 95% interval;
 right of the line is a gain. A point of AUC is 0.01. “Worst group” is the share that the model gets right of
-whichever group it serves worst. The intervals pair the two models on the same test examples, by fold or
-else by seed. Those marked * had too few of either, and are the wider, unpaired ones.
+whichever group it serves worst, named below it. Where one class is rare, a model that never finds it is
+accurate, so read the AUC and the worst group first. The intervals pair the two models on the same test
+examples, by fold or else by seed. Those marked * had too few of either, and are the wider, unpaired
+ones.
 {{ "" if shareable else "joining.csv has every site." }}</p>
 {% endmacro %}
 """

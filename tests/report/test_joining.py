@@ -59,6 +59,34 @@ def test_it_comes_first_pairs_by_fold_and_names_who_is_worse_off(tmp_path):
     assert {row["strategy"] for row in read_csv(tmp_path / "joining.csv")} == {"mwr"}
 
 
+def test_a_sure_loss_is_told_apart_from_a_possible_one_and_the_worst_group_is_named(tmp_path):
+    def site(well, ill):
+        return [[[(well, 1000), (ill, 20)]]]
+
+    alone = {"north": site(1000, 0), "south": site(900, 19), "east": site(900, 19)}
+    joined = {"north": site(500, 15), "south": site(868, 19), "east": site(900, 19)}
+    page, _ = compared(tmp_path, {"alone": alone, "mwr": joined})
+    assert "Worse off with mwr than alone: north (in accuracy). That holds" in page.text
+    assert "Possibly worse off with mwr than alone: south (" in page.text
+    assert "Alone, north gets no example of “ill” right." in page.text
+    assert page.row("north 1,020 examples")[1].endswith("0.0% → 50.0% ill → well")
+
+
+def test_an_auc_that_is_earned_by_knowing_the_site_is_set_beside_the_one_within_sites(tmp_path):
+    sites = {"north": by_fold(200, n=300), "south": by_fold(50, n=100)}
+    compared(tmp_path, {"alone": sites, "mwr": sites})
+    for name, (pooled, north, south) in {"alone": (0.9, 0.7, 0.5), "mwr": (0.8, 0.8, 0.6)}.items():
+        summary = json.loads((file := tmp_path / name / "seed-0" / "summary.json").read_text())
+        summary["overall"] = summary["sites"]["north"] | {"auc": pooled}
+        summary["sites"]["north"]["auc"], summary["sites"]["south"]["auc"] = north, south
+        file.write_text(json.dumps(summary))
+    text = report_of(tmp_path).text
+    assert "The pooled AUC favours training alone" in text
+    for each in (text, Page(tmp_path / "report-shareable.html").text):
+        assert "AUC goes from 0.900 to 0.800" in each
+        assert "Within a site, the AUC goes from 0.650 to 0.750" in each
+
+
 def test_seeds_that_split_the_same_records_are_not_taken_as_independent(tmp_path):
     def by_seed(*ill):
         return {"north": [by_fold(each)[0] for each in ill]}
