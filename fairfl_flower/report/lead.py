@@ -8,7 +8,7 @@ from fairfl_flower.config.targets import FINDINGS, MASKS
 from fairfl_flower.metrics.gaps import HANDFUL, SMALLEST_GAP, Tally
 from fairfl_flower.report.breakdown import SITE, Breakdown, Gap, Row
 from fairfl_flower.report.formats import counted, interval, percent, score, score_interval
-from fairfl_flower.report.summary import Figures
+from fairfl_flower.report.summary import Figures, Summary
 
 MAX_FINDINGS, MAX_SITE_FINDINGS, MAX_OPEN = 6, 3, 3
 
@@ -219,23 +219,45 @@ def _overall(results: Breakdown, overall: Row) -> Iterator[Statement]:
         detail += (
             f" Its AUC is {_score(figures.auc, figures.ci.get('auc'))}: 0.5 is chance, and 1 is perfect."
         )
+        if _differs_by_site(results.summary):
+            detail += (
+                " Scores that are fitted for each site raise it wherever a class's share differs by site."
+            )
     yield Statement("fact", headline, detail)
     if figures:
         yield from _against_score(results, figures)
         yield from _as_risks(results, figures)
 
 
+def _differs_by_site(summary: Summary) -> bool:
+    """Whether an AUC over all sites is partly earned by knowing the site."""
+    sites = summary.sites.values()
+    own = any(site.logit_offsets or (site.decision and summary.is_calibrated) for site in sites)
+    return len(sites) > 1 and not summary.shared_test_set and (summary.personal or own)
+
+
 def _against_score(results: Breakdown, figures: Figures) -> Iterator[Statement]:
     if (other := figures.comparator) and other.auc is not None and other.model_auc is not None:
         low, high = other.ci.get("difference") or (0, 0)
         name = results.summary.comparator
-        verdict = "better than" if low > 0 else "less well than" if high < 0 else None
-        yield Statement(
-            "fact",
-            f"It ranks cases {verdict} {name}." if verdict else f"It cannot be told apart from {name}.",
+        both = (
             f"Where that score is known, its AUC is {_score(other.auc, other.ci.get('auc'))}, and the "
-            f"model's is {_score(other.model_auc, other.ci.get('model_auc'))}.",
+            f"model's is {_score(other.model_auc, other.ci.get('model_auc'))}."
         )
+        if (other.ci.get("auc") or (0, 1))[1] < 0.5:
+            remedy = "To compare them, turn it round with dataset.multiply and -1."
+            yield Statement(
+                "open", f"{name} runs the other way: it is lower for the cases.", f"{both} {remedy}"
+            )
+        elif low > 0 or high < 0:
+            yield Statement(
+                "fact", f"It ranks cases {'better' if low > 0 else 'less well'} than {name}.", both
+            )
+        else:
+            caution = "The test is unpaired, so it can miss a real difference."
+            yield Statement(
+                "open", f"Not settled: whether it ranks cases better than {name}.", f"{both} {caution}"
+            )
 
 
 def _as_risks(results: Breakdown, figures: Figures) -> Iterator[Statement]:
@@ -267,17 +289,18 @@ def how_tested(results: Breakdown) -> str:
 def how_decided(results: Breakdown) -> str | None:
     if not (decision := results.summary.decision):
         return None
-    rules = (
-        [decision.rule]
-        if decision.by == "shared"
-        else [each.decision for each in results.summary.sites.values()]
-    )
-    thresholds = sorted(rule.threshold for rule in rules if rule and rule.threshold is not None)
+    if not decision.rule:
+        return (
+            "No calibration or threshold could be fitted, so the probabilities and calls are the model's own."
+        )
+    own = [each.decision for each in results.summary.sites.values()]
+    rules, by_site = [rule or decision.rule for rule in own], ", by site" * any(own)
+    thresholds = sorted(rule.threshold for rule in rules if rule.threshold is not None)
     words = ["The probabilities were calibrated on validation data."] * decision.calibrate
     aim = "sensitivity" if decision.sensitivity else "specificity"
     if results.findings and getattr(decision, aim):
         words.append(
-            f"Each finding has a threshold of its own{', by site' * (decision.by != 'shared')}, chosen on "
+            f"Each finding has a threshold of its own{by_site}, chosen on "
             f"validation data for a {aim} of {percent(getattr(decision, aim), 0)}%."
         )
     elif results.findings:
@@ -286,9 +309,11 @@ def how_decided(results: Breakdown) -> str | None:
         span = " to ".join(dict.fromkeys(f"{100 * each:.3g}%" for each in (thresholds[0], thresholds[-1])))
         words.append(
             f"A case is called “{results.naming.outcome(decision.positive)}” above a probability of {span}"
-            f"{', by site' * (decision.by != 'shared')}. That was chosen on validation data, for a {aim} of "
+            f"{by_site}. That was chosen on validation data, for a {aim} of "
             f"{percent(getattr(decision, aim), 0)}%."
         )
+    elif words:
+        words.append("It still predicts the class that was likeliest before that.")
     if words and results.summary.folds:
         words.append("Each fold fitted its own, and the test results use those.")
     return " ".join(words) or None

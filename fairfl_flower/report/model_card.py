@@ -27,7 +27,8 @@ def model_card(folder: Path, results: Breakdown, min_count: int) -> str:
         "## What testing found",
         _bullets(f"**{_text(each.headline)}** {_text(each.detail)}".strip() for each in lead(results)),
         *_by_group(results),
-        f"Cells of under {min_count} test examples are left out, with those that would give them away.",
+        f"Cells of under {min_count} test examples are left out, with those that would give them away."
+        + " So are their gaps: report.html may state findings that this card does not." * results.is_partial,
         *_influence(folder / INFLUENCE, results),
         "## Privacy",
         _bullets(map(_text, privacy.statements(summary))),
@@ -107,6 +108,11 @@ def _limits(results: Breakdown) -> Iterator[str]:
         "It was tested only on data from the sites that trained it. Before it is used elsewhere, or on later "
         "patients, test it there with `fairfl evaluate`."
     )
+    if summary.folds:
+        yield (
+            "This model trained on all the records, so none was left to test it. The figures are of the "
+            "folds' models, which were made the same way."
+        )
     yield "Groups that are not named here were not looked at. No clinical benefit has been shown."
     if not summary.is_calibrated:
         yield "Its probabilities are not calibrated, and methods that reweight groups shift them."

@@ -190,7 +190,7 @@ class Summary(BaseModel):
 
     @property
     def is_calibrated(self) -> bool:
-        return bool(self.decision and self.decision.calibrate)
+        return bool(self.decision and self.decision.calibrate and self.decision.rule)
 
     @property
     def groups(self) -> list[str]:

@@ -84,6 +84,57 @@ def test_two_examples_of_a_stray_level_are_no_open_question(tmp_path):
     assert "among sex = X" not in text
 
 
+def with_overall(folder, figures, **changes):
+    summary = json.loads((make_audit(folder, HOSPITALS, **changes) / "summary.json").read_text())
+    summary["overall"] |= figures
+    (folder / "summary.json").write_text(json.dumps(summary))
+    return report_of(folder).text
+
+
+@pytest.mark.parametrize("personal", [True, False])
+def test_an_auc_over_the_sites_own_models_says_what_raises_it(tmp_path, personal):
+    assert (
+        "fitted for each site raise it" in with_overall(tmp_path, {"auc": 0.9}, personal=personal)
+    ) == personal
+
+
+@pytest.mark.parametrize(
+    ("auc", "words"),
+    [
+        (0.2, "gcs runs the other way"),
+        (0.6, "It ranks cases better than gcs"),
+        (0.78, "Not settled: whether it ranks cases better than gcs"),
+        (0.9, "It ranks cases less well than gcs"),
+    ],
+)
+def test_the_model_is_not_said_to_beat_a_score_that_is_upside_down(tmp_path, auc, words):
+    bounds = {"auc": [auc - 0.05, auc + 0.05], "difference": [0.73 - auc, 0.87 - auc]}
+    compared = {"n": 400, "auc": auc, "model_auc": 0.8, "ci": bounds}
+    assert words in with_overall(tmp_path, {"comparator": compared}, comparator="gcs")
+
+
+def test_a_decision_that_could_not_be_fitted_is_not_claimed(tmp_path):
+    report_of(make_audit(tmp_path, HOSPITALS, decision={"positive": "1", "calibrate": True, "rule": None}))
+    card = (tmp_path / "model-card.md").read_text()
+    assert "were calibrated" not in card
+    assert "are not calibrated" in card
+
+
+def test_sites_without_a_threshold_of_their_own_are_shown_the_shared_one(tmp_path):
+    decision = {"positive": "1", "by": "site", "sensitivity": 0.8, "rule": {"positive": 1, "threshold": 0.3}}
+    assert (
+        "above a probability of 30%. That"
+        in report_of(make_audit(tmp_path, HOSPITALS, decision=decision)).text
+    )
+
+
+def test_the_card_says_what_its_figures_leave_out(tmp_path):
+    report_of(make_audit(tmp_path, {"north": [(40, 45), (80, 90), (0, 8), (45, 58)]}, folds=[{}] * 5))
+    card = (tmp_path / "model-card.md").read_text()
+    assert "none was left to test it" in card
+    assert "report.html may state findings that this card does not" in card
+
+
 def test_the_terminal_says_the_same(tmp_path, capsys):
     summary = json.loads((make_audit(tmp_path, HOSPITALS) / "summary.json").read_text())
     print_results(summary | {"folder": tmp_path, "notes": []})
