@@ -125,7 +125,8 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
         from fairfl_flower.datasets.tables.encoding import summarise
 
         form = {"columns": [summarise(column, fewest) for _, column in source.inputs.iloc[train].items()]}
-        if untold := [each.name for each in form["columns"] if not (each.categories or each.moments.count)]:
+        untold = [each.name for each in form["columns"] if not (each.categories or each.moments.count)]
+        if untold and not data.only_tests:
             notes += (
                 f"A site has under {fewest} training rows with a number, or with any one category, in "
                 f"{some(untold)}. A column is left out if that is so at every site.",

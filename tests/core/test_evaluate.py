@@ -122,6 +122,12 @@ def test_an_unknown_category_gets_a_warning(evaluate):
     assert "east: 'ward' has annex, but the model knows only east, west." in summary["warnings"]
 
 
+def test_a_sparse_column_brings_no_note_about_training(evaluate):
+    table = clinic(60, seed=7)
+    summary = evaluate(table.assign(weight=table.weight.where(table.index < 2)))
+    assert not [note for note in summary["notes"] if "training rows" in note]
+
+
 def test_a_column_in_another_unit_gets_a_warning(evaluate):
     table = clinic(100, seed=7)
     (warning,) = [
