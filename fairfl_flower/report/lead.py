@@ -24,7 +24,7 @@ def lead(results: Breakdown) -> list[Statement]:
     statements = []
     if results.summary.beats_guessing is False:
         statements.append(Statement("finding", "The model has not been shown to beat guessing."))
-    statements += [*_mostly_missed(results), *_pooled(results)]
+    statements += [*_mostly_missed(results), *_mostly_alarmed(results), *_pooled(results)]
     if results.overall and results.overall.n:
         describe = {FINDINGS: _of_findings, MASKS: _of_masks}.get(results.summary.task, _overall)
         statements += describe(results, results.overall)
@@ -38,6 +38,15 @@ def _mostly_missed(results: Breakdown) -> Iterator[Statement]:
         advice = " decision.sensitivity trades false alarms for more." * (not results.summary.decision)
         headline = f"The model misses most cases of “{results.naming.outcome(results.positive)}”."
         yield Statement("finding", headline, f"It finds {_of(cases)}.{advice}")
+
+
+def _mostly_alarmed(results: Breakdown) -> Iterator[Statement]:
+    """As when a threshold does not carry over to a new site."""
+    others = results.overall.tallies.get(results.negative or "") if results.overall else None
+    if results.negative and others and others.n and others.interval()[1] < 0.5:
+        outcome = results.naming.outcome(results.negative)
+        headline = f"The model raises a false alarm for most cases of “{outcome}”."
+        yield Statement("finding", headline, f"It clears {_of(others)}.")
 
 
 def _pooled(results: Breakdown) -> Iterator[Statement]:
@@ -72,7 +81,10 @@ def _sites(results: Breakdown) -> Iterator[Statement]:
         nearest, detail = next((gap for gap in gaps if gap.shortfall.size), None), ""
         if nearest and nearest.shortfall.interval[1] > SMALLEST_GAP:
             detail = f"This comes nearest. {_counts(results, nearest)} {_what_would_settle(results, nearest)}"
-        yield Statement("fact", _no_gap(results, "sites"), detail)
+        headline = _no_gap(results, "sites")
+        if any(gap.site for gap in gaps):
+            headline = f"{headline[:-1]}, nor a further one within a site."
+        yield Statement("fact", headline, detail)
 
 
 def _no_gap(results: Breakdown, between: str) -> str:
@@ -106,11 +118,15 @@ def _unsettled(results: Breakdown, gap: Gap) -> Statement:
 
 def _what_would_settle(results: Breakdown, gap: Gap) -> str:
     shortfall = gap.shortfall
-    needed = int(float(f"{shortfall.examples_needed:.2g}"))
+    count, where = float(shortfall.examples_needed), _where(gap, gap.row)
+    # It is the scarcer side that has to be sought.
+    if shortfall.others.n < shortfall.own.n:
+        count, where = max(count * shortfall.others.n / shortfall.own.n, 1), _others(gap)
+    needed = round(float(f"{count:.2g}"))
     size = percent(max(shortfall.size, SMALLEST_GAP), 0)
     return (
         f"That may be chance. To show a gap of {size} points would take about {counted(needed, 'more case')} "
-        f"of “{results.naming.outcome(gap.outcome)}” {_where(gap, gap.row)}, and more of the others in step."
+        f"of “{results.naming.outcome(gap.outcome)}” {where}, and more of the rest in step."
     )
 
 
@@ -133,11 +149,14 @@ def _where(gap: Gap, row: str) -> str:
     return f"at {row}" if gap.table == SITE else f"among {row}" + (f" at {gap.site}" if gap.site else "")
 
 
-def _counts(results: Breakdown, gap: Gap) -> str:
+def _others(gap: Gap) -> str:
     if gap.against:
-        others = _where(gap, gap.against)
-    else:
-        others = "at the other sites" if gap.table == SITE else "among the others" + " there" * bool(gap.site)
+        return _where(gap, gap.against)
+    return "at the other sites" if gap.table == SITE else "among the others" + " there" * bool(gap.site)
+
+
+def _counts(results: Breakdown, gap: Gap) -> str:
+    others = _others(gap)
     if results.summary.task == MASKS:
         own, theirs = _dice(gap.shortfall.own), _dice(gap.shortfall.others)
         return f"Its Dice is {own} {_where(gap, gap.row)}, against {theirs} {others}."
@@ -232,7 +251,7 @@ def _overall(results: Breakdown, overall: Row) -> Iterator[Statement]:
 def _differs_by_site(summary: Summary) -> bool:
     """Whether an AUC over all sites is partly earned by knowing the site."""
     sites = summary.sites.values()
-    own = any(site.logit_offsets or (site.decision and summary.is_calibrated) for site in sites)
+    own = any(site.logit_offsets for site in sites) or (summary.is_calibrated and summary.decides_by_site)
     return len(sites) > 1 and not summary.shared_test_set and (summary.personal or own)
 
 
@@ -293,8 +312,8 @@ def how_decided(results: Breakdown) -> str | None:
         return (
             "No calibration or threshold could be fitted, so the probabilities and calls are the model's own."
         )
-    own = [each.decision for each in results.summary.sites.values()]
-    rules, by_site = [rule or decision.rule for rule in own], ", by site" * any(own)
+    rules = [each.decision or decision.rule for each in results.summary.sites.values()]
+    by_site = ", by site" * results.summary.decides_by_site
     thresholds = sorted(rule.threshold for rule in rules if rule.threshold is not None)
     words = ["The probabilities were calibrated on validation data."] * decision.calibrate
     aim = "sensitivity" if decision.sensitivity else "specificity"

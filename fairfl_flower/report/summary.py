@@ -193,6 +193,12 @@ class Summary(BaseModel):
         return bool(self.decision and self.decision.calibrate and self.decision.rule)
 
     @property
+    def decides_by_site(self) -> bool:
+        """A site's entry holds the rule that it was tested with, which may be the shared one."""
+        shared = self.decision and self.decision.rule
+        return any(site.decision not in (None, shared) for site in self.sites.values())
+
+    @property
     def groups(self) -> list[str]:
         return list(dict.fromkeys(group for site in self.sites.values() for group in site.groups))
 

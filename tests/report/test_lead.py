@@ -120,12 +120,30 @@ def test_a_decision_that_could_not_be_fitted_is_not_claimed(tmp_path):
     assert "are not calibrated" in card
 
 
-def test_sites_without_a_threshold_of_their_own_are_shown_the_shared_one(tmp_path):
-    decision = {"positive": "1", "by": "site", "sensitivity": 0.8, "rule": {"positive": 1, "threshold": 0.3}}
-    assert (
-        "above a probability of 30%. That"
-        in report_of(make_audit(tmp_path, HOSPITALS, decision=decision)).text
-    )
+@pytest.mark.parametrize(
+    ("own", "words"), [(None, "30%. That"), (0.3, "30%. That"), (0.4, "30% to 40%, by site")]
+)
+def test_a_threshold_is_by_site_only_where_a_site_has_its_own(tmp_path, own, words):
+    shared = {"positive": 1, "threshold": 0.3}
+    decision = {"positive": "1", "by": "site", "sensitivity": 0.8, "calibrate": True, "rule": shared}
+    summary = json.loads((make_audit(tmp_path, HOSPITALS, decision=decision) / "summary.json").read_text())
+    summary["sites"]["north"]["decision"] = own and shared | {"threshold": own}
+    summary["overall"]["auc"] = 0.9
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    text = report_of(tmp_path).text
+    assert f"above a probability of {words}" in text
+    assert ("fitted for each site" in text) == (own == 0.4)
+
+
+def test_a_model_that_calls_nearly_everybody_ill_is_flagged_first(tmp_path):
+    text = report_of(make_audit(tmp_path, {"va": [(0, 3), (9, 48), (3, 3), (144, 146)]})).text
+    assert "test split The model raises a false alarm for most cases of “died = 0”. It clears 9 of 51" in text
+
+
+def test_the_cases_to_seek_are_those_of_the_scarcer_group(tmp_path):
+    text = report_of(make_audit(tmp_path, {"north": [(45, 50), (45, 50), (15, 20), (60, 100)]})).text
+    assert "whether the model misses more cases of “died = 1” among sex = M" in text
+    assert "more cases of “died = 1” among sex = F, and more of the rest" in text
 
 
 def test_the_card_says_what_its_figures_leave_out(tmp_path):
