@@ -53,6 +53,7 @@ SETS: dict[str, tuple[str, str, dict[str, Any]]] = {
         {
             "dataset": {"name": "findings_and_masks:nih_features", "groups": ["sex"]},
             "model": {"name": "linear", "pretrained": False, "freeze": False},
+            "training": {"optimizer": "sgd", "lr": 0.01},
         },
     ),
     "polyps": ("polyps.yaml", "polyps", {"training.precision": "bfloat16"}),

@@ -1,11 +1,12 @@
-# Polyp masks from three sources, by a U-Net on an ImageNet ResNet-18. Needs the `pretrained` extra, and
-# downloads the weights. The data is for non-commercial use only. See docs/findings-and-masks.md.
+# Polyp masks from three sources, by a U-Net on a frozen ImageNet ResNet-18. Needs the `pretrained`
+# extra, and downloads the weights. The data is for non-commercial use only.
+# See docs/findings-and-masks.md.
 dataset:
   name: image-folder
   path: ../data/polyps  # holds <source>/images and <source>/masks
   masks: masks
   site: folder
   image_size: 48        # small enough for a CPU
-model: {name: resnet18, pretrained: true}
+model: {name: resnet18, pretrained: true, freeze: true}
 training:
-  {rounds: 6, batch_size: 16, optimizer: adam, lr: 0.001, schedule: cosine, augment: [flip, flip-vertical]}
+  {rounds: 5, batch_size: 16, optimizer: adam, lr: 0.003, schedule: cosine, augment: [flip, flip-vertical]}
