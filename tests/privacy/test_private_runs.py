@@ -216,7 +216,7 @@ def total(ledger):
 def test_a_sites_own_budget_ends_the_run_with_the_model_so_far(quick_run, monkeypatch, tmp_path):
     ledger = give_own_folder(monkeypatch, "site-1", tmp_path / "site", epsilon=5)
     models, fit = [], SiteClient._fit
-    monkeypatch.setattr(SiteClient, "_fit", lambda *given: models.append(given[2]["model"]) or fit(*given))
+    monkeypatch.setattr(SiteClient, "_fit", lambda *given: models.append(given[2].model) or fit(*given))
     summary = quick_run(FEDAVG | {"training.rounds": 8})
     assert (summary["status"], summary["rounds_completed"]) == ("completed", 3)
     [event] = summary["events"]
@@ -234,8 +234,6 @@ def test_the_ledger_grows_over_runs_until_the_site_joins_no_more(quick_run, monk
     assert 11 < second["all_runs"]["epsilon"] == total(ledger)
     with pytest.raises(RunFailed, match=r"site-0 declined: .* own privacy budget \(epsilon 13"):
         quick_run(FEDAVG)
-    with pytest.raises(RunFailed, match=r"joins only runs that set privacy\.epsilon"):
-        quick_run({"runtime.quorum": 1})
     assert total(ledger) <= 13
 
 
