@@ -124,7 +124,9 @@ def test_sites_may_join_and_leave(nodes):
     assert grid.get_node_ids() == [1]
 
 
-@pytest.mark.parametrize("key", [b"password", KEYS["north"].hex(), KEYS["north"] + b"\n"])
+@pytest.mark.parametrize(
+    "key", [b"password", KEYS["north"].hex(), KEYS["north"] + b"\n"], ids=["word", "hex", "line"]
+)
 def test_a_key_is_32_bytes_and_is_never_shown(nodes, key):
     with pytest.raises(ValueError, match="32 bytes"):
         SealedGrid(nodes(echo), {"north": key})
