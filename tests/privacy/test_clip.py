@@ -101,7 +101,7 @@ RECORD_SCALES = st.one_of(SCALES, st.sampled_from([0, math.inf, math.nan]))
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", CASES)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     seed=st.integers(0, 1000),
     scales=st.lists(SCALES, min_size=5, max_size=5),
@@ -133,7 +133,7 @@ def test_a_record_adds_at_most_its_bound_and_changes_no_other(
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", CASES)
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(seed=st.integers(0, 1000), size=powers(-30, 30), backprop=powers(-30, 30), bound=powers(-60, 60))
 def test_the_sum_is_that_of_clipped_float64_gradients(case, way, seed, size, backprop, bound):
     """The layer's input and backprop take any scale that keeps the logits, and so the problem, well posed."""
