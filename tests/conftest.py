@@ -23,6 +23,11 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_collection_modifyitems(items):
+    """The real federations take minutes. Left to the end, one would keep the other workers idle."""
+    items.sort(key=lambda item: not (item.path.parent.name == "deploy" and item.get_closest_marker("slow")))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
