@@ -27,6 +27,7 @@ class StrategySettings(Section):
     model_config = ConfigDict(extra="allow")
 
     name: Name = "mwr"
+    """A built-in method, or your own as `my.module:Class`. The method's parameters go beside this key."""
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -57,32 +58,48 @@ class StrategySettings(Section):
 
 class RuntimeSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    # For each site. Fixed, because the order of floating-point sums depends on it.
+    """Where the sites train. `auto` takes CUDA when it is present."""
     threads: int = Field(default=1, ge=1, le=MAX_THREADS)
-    # Sites that train at once in simulation. By default, as many as the cores allow.
+    """PyTorch's threads for each site. Another value changes the order of sums, and so the last bits of the
+    results."""
     workers: PositiveInt | None = None
-    # The share of the sites that must answer soundly in each exchange.
+    """How many simulated sites train at once. By default, as many as the cores allow."""
     quorum: Share = 0.5
+    """The share of the sites that must send a valid reply in each exchange. Below it, the run stops."""
     round_timeout: PositiveFloat = 12 * 3600
+    """Seconds to wait for a site's reply. A simulation with one worker cannot interrupt a site."""
     connect_timeout: PositiveFloat = 300
-    # For the operators of deployed sites with `approval: manual`.
+    """Seconds to wait for all sites at the start, and for a quorum before each round."""
     approval_timeout: PositiveFloat = if_given(7 * 24 * 3600)
-    # Whether the report shows training images through each simulated sensor. By default, only public ones.
+    """Seconds to wait for the operators of sites with `approval: manual`. The default is a week."""
     show_examples: bool | None = None
+    """Whether the run folder and the report show six training images through each simulated sensor. By
+    default they do only for the digit sets, `fashion-mnist` and `cifar10`, and never under
+    `privacy.epsilon`."""
 
 
 class Experiment(Section):
     seed: int = Field(default=0, ge=0)
+    """Fixes the splits, the sensors' noise, the starting model and the batches, but no key or privacy
+    noise."""
     dataset: DatasetSettings = DatasetSettings()
+    """The data, and what is predicted from it."""
     clients: ClientsSettings = ClientsSettings()
+    """The simulated sites: how the data is divided among them, their sensors and their behaviour."""
     model: ModelSettings = ModelSettings()
+    """The network, and the weights that it starts from."""
     training: TrainingSettings = TrainingSettings()
+    """The training recipe, which all methods share."""
     strategy: StrategySettings = StrategySettings()
+    """The federated method. `with` adds other methods to it as parts, as in `with: {fedprox: {mu: 0.1}}`."""
     decision: DecisionSettings | None = if_given(None)
+    """Calibration and a decision threshold, fitted on validation data after the last round."""
     privacy: PrivacySettings = PrivacySettings()
+    """What the run hides from the server and from those who get the model."""
     runtime: RuntimeSettings = RuntimeSettings()
-    # How `fairfl evaluate` tells a site that it will not be asked to train. The site holds it to that.
+    """How the run is executed. Only these keys may change before `fairfl resume`."""
     only_evaluates: bool = if_given(False)
+    """Set by `fairfl evaluate`, to tell a site that it will not be asked to train. The site enforces it."""
 
     @property
     def planned_rounds(self) -> int:

@@ -24,44 +24,61 @@ SiteEntry = Annotated[
 
 class DatasetSettings(Reading, ImageOptions, SignalOptions, TargetOptions):
     name: Name = "toy-digits"
+    """The reader: `csv` (any table), `image-folder`, `wfdb`, a public data set, or `my.module:loader`."""
     path: Path | None = None
-    # Site -> its own file or folder, relative to `path`; or that, with how it is read.
+    """The data's file or folder, which is only ever read. Without it, `mnist`, `fashion-mnist` and `cifar10`
+    are downloaded to `~/.cache/fairfl-flower`."""
     sites: dict[str, SiteEntry] = Field(default_factory=dict, max_length=MAX_SITES)
-    # Which of a deployed site's data sets, by its name under `datasets` in the site file.
+    """Each site's own file or folder, relative to `path`. An entry may also be a mapping of `path` and the
+    keys that say how that site's table is read; they add to those for all sites, and win where they
+    differ."""
     offered_as: str | None = if_given(None)
-    # Of each site's training data.
+    """Picks one of a deployed site's data sets, by its name under `datasets` in the site file. A simulation
+    ignores it."""
     validation_share: float = Field(default=0.1, ge=0, lt=1)
-    # Used when the source has no test split of its own. 1 is for `fairfl evaluate`.
+    """The share of each site's training data that is held out for validation. With 0 there are no learning
+    curves, and nothing can steer by validation."""
     test_share: float = Field(default=0.2, gt=0, le=1)
-    # Cross-validation instead of a test split; and which fold is tested, if not each in turn.
+    """The share that is held out for testing, if the data has no test split of its own. With 1, `fairfl
+    evaluate` tests every record."""
     folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = if_given(None)
+    """Cross-validates with this many folds, so that every record is tested once, then fits on all the
+    data."""
     fold: PositiveInt | None = if_given(None)
-    # Class -> the share of its training examples that is kept. Validation and test stay whole.
+    """Runs only this fold, counted from 1."""
     rare_classes: dict[str, Share] = Field(default_factory=dict)
-    # Which of a named data set's tasks.
+    """Makes classes rare: for each, the share of its training examples to keep. The other splits stay
+    whole."""
     task: str | None = None
-    # A table that lists the image files or records, relative to `path`, and its column of file names.
+    """Which of a public data set's tasks to learn, such as `findings` or `masks`."""
     table: str | None = None
+    """A table that lists the images or records with their labels, relative to `path`."""
     file: str | None = None
-    # Columns of the data, or of that table.
+    """That table's column of file names. By default `file`, `filename`, `file_name`, `path` or `image`."""
     label: str | None = None
-    # A column, or {column: the values at which a new bin starts}.
+    """The column of classes. It is not a feature."""
     groups: list[str | dict[str, list[float]]] = Field(default_factory=list)
-    # Like `groups`, but only reported.
+    """The attributes that are crossed with the classes to make the groups. They stay features unless they are
+    in `drop`. `{age: [40, 65]}` makes the bins `age<40`, `40<=age<65` and `age>=65`."""
     audit: list[str | dict[str, list[float]]] = if_given([])
-    # An existing score, which is reported beside the model and is no feature.
+    """Like `groups`, but only reported: these attributes change neither the splits nor the training."""
     comparator: str | None = if_given(None)
+    """The column of an existing score, which is reported beside the model and is not a feature. Higher must
+    mean likelier to be positive; `multiply` by -1 reverses a score."""
     patient: str | None = None
+    """The column of patient ids. No patient then crosses a split or a site. It is not a feature."""
     site: str | None = None
-    # Holds train, validation or test.
+    """The column that says which site holds a row. It is not a feature."""
     split: str | None = None
-    # A table's columns that are no features, and those whose numbers are codes.
+    """A column that holds `train`, `validation` (also `valid`, `val` or `dev`) or `test`."""
     drop: list[str] = Field(default_factory=list)
+    """Columns that the model must not see. With `sites`, some files may lack them."""
     categorical: list[str] = Field(default_factory=list)
-    # If given, no other column is a feature.
+    """Columns whose numbers are codes for categories."""
     features: list[str] = if_given([])
-    # What becomes of a row without a label.
+    """The only columns that the model sees. By default it sees every column that has no other role."""
     unlabelled: Literal["refuse", "skip"] = if_given("refuse")
+    """What becomes of a row without a label: the run is refused, or the row is counted and skipped."""
 
     @property
     def is_own(self) -> bool:

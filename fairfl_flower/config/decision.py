@@ -8,13 +8,20 @@ from fairfl_flower.config.section import Section
 
 
 class DecisionSettings(Section):
-    # The class that is looked for. With findings there is none, and each gets a rule of its own.
     positive: str | None = Field(default=None, min_length=1)
-    # The threshold is the one that gives either of these on the validation splits.
+    """The class that is looked for; all others count as one. Leave it out with findings, each of which gets
+    its own threshold."""
     sensitivity: float | None = Field(default=None, gt=0, lt=1)
+    """Sets the threshold at which new cases are expected to reach this sensitivity: the k-th of n validation
+    cases, with k = ⌈aim (n + 1)⌉. That holds on average, not in every run."""
     specificity: float | None = Field(default=None, gt=0, lt=1)
+    """The same for specificity. Give only one of the two."""
     calibrate: bool = False
+    """Applies Platt scaling to the log-odds. Alone, it changes the probabilities and no prediction."""
     by: Literal["shared", "site"] = "shared"
+    """With `site`, each site has its own intercept, shrunk toward the others', under one slope. It has its
+    own threshold from 10 validation cases of the class aimed at (or aim / (1 - aim), if that is more), and
+    otherwise the shared one, with a warning."""
 
     @property
     def aim(self) -> float | None:

@@ -8,14 +8,22 @@ from fairfl_flower.config.section import Name, Section
 
 class ModelSettings(Section):
     name: Name = "lenet5"
-    # Start from timm's published weights, downloaded from the Hugging Face Hub.
+    """A built-in network, `timm/<name>` or `my.module:build`. The default follows the data: `mlp` for tables,
+    `resnet18-1d` for signals, `unet` for masks, and otherwise `lenet5`."""
     pretrained: bool = False
-    # Or from a local file: safetensors, or a PyTorch state dict.
+    """The server downloads timm's weights from the Hugging Face Hub, which needs the `pretrained` extra. It
+    works for `resnet18`, `resnet34` (ImageNet, `a1_in1k`) and `timm/<name>`, as in
+    `timm/resnet50.a1_in1k`."""
     weights: Path | None = None
-    # How images are standardised: as the starting weights expect if that is known, by the data's own mean
-    # and deviation, or by the architecture's published ones.
+    """A local file of starting weights: safetensors, or a PyTorch state dict (not a pickled model)."""
     scaling: Literal["auto", "data", "published"] = "auto"
-    # Train the head alone.
+    """The mean and deviation that standardise images: the `data`'s own, or the architecture's `published`
+    ones. `auto` takes the published ones for `pretrained` and for a ResNet or timm file with the published
+    head or none, a run's own for a model that lies in its run folder, and otherwise the data's."""
     freeze: bool = False
-    # BatchNorm layers stay as they are, give way to GroupNorm, or are frozen with their statistics.
+    """Trains only the head, or for masks the decoder. Frozen BatchNorm statistics stay as they were
+    loaded."""
     batch_norm: Literal["keep", "group", "frozen"] = "keep"
+    """BatchNorm layers are kept, replaced by GroupNorm, or frozen with their statistics. `privacy.epsilon`
+    turns `keep` into `frozen` for a model that has starting weights or is frozen, and otherwise into
+    `group`."""

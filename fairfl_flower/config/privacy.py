@@ -12,15 +12,17 @@ MinCount = Annotated[int, Field(ge=0)]
 
 
 class PrivacySettings(Section):
-    # One total for each site, over all that it releases in the run.
     epsilon: float | None = Field(default=None, ge=0.1, le=100)
+    """Turns on differential privacy. It is each site's total for all that it releases in the run."""
     delta: Delta = 1e-5
-    # Each example's gradient is clipped to this length.
+    """The delta of the (epsilon, delta) guarantee. Keep it well under one over a site's number of records."""
     max_grad_norm: PositiveFloat = 1
-    # Laplace noise on MWR's group likelihoods; at 0 they are uniform. Counts and updates get no noise, and
-    # still show how large the groups are.
+    """The L2 norm to which DP-SGD clips each gradient."""
     likelihood_epsilon: float | None = Field(default=None, ge=0)
+    """The MWR paper's mechanism: Laplace noise on the group likelihoods alone, which are uniform at 0. It is
+    no guarantee for the run, since counts and updates get no noise and still show the groups' sizes."""
     min_count: MinCount = 0
+    """A group with fewer examples in a split is left out of what a site reports."""
 
     @property
     def required_epsilon(self) -> float:
@@ -38,14 +40,17 @@ class PrivacySettings(Section):
 class SiteLimits(Section):
     """From the site's own file. No experiment overrides them."""
 
-    # For all runs together. A site that has a budget joins only runs with `privacy.epsilon`.
     epsilon: PositiveFloat | None = None
+    """The site's budget for all runs together. The site then joins only runs with `privacy.epsilon`."""
     delta: Delta = 1e-5
+    """The delta of that budget."""
     min_count: MinCount = 0
-    # The names to tell the server, whatever the data holds. A record of another class is left out.
+    """A group with fewer examples in a split is left out of what the site reports."""
     classes: list[str] = Field(default_factory=list)
-    # The same for each group column. If null is listed, a record with another value counts as missing.
+    """With a budget, the class names to tell the server, whatever the data holds. A record of another class
+    is left out."""
     values: dict[str, list[str | None]] = Field(default_factory=dict)
+    """The same for each group column. If `null` is listed, a record with another value counts as missing."""
 
     @model_validator(mode="after")
     def _delta_needs_epsilon(self) -> Self:

@@ -20,15 +20,25 @@ def if_given(default: Any) -> Any:
 
 class Reading(Section):
     sheet: str | None = if_given(None)
+    """A workbook's sheet. By default the visible one with data, or of several, the one that has the label."""
     encoding: str | None = if_given(None)
+    """A text file's encoding, such as `cp1252` or `utf-16`. The default is UTF-8, and no other is guessed."""
     separator: Annotated[str, StringConstraints(strip_whitespace=False)] | None = if_given(None)
-    # The columns' names, for a file that has none.
+    """One character, or `tab`. By default whichever of comma, semicolon, bar and tab cuts the rows evenly."""
     header: list[str] = if_given([])
-    # The file's name for a column -> the experiment's, which the keys below use. They apply in this order.
+    """The columns' names in order, for a file that has none. Otherwise they are sought in the first 50
+    rows."""
     rename: dict[str, str] = if_given({})
+    """`{theirs: ours}` for columns. `missing`, `recode` and `multiply` then apply in that order, by the new
+    names."""
     missing: list[str] | dict[str, list[str]] = if_given([])
+    """Further marks for a missing value: `[-1]` in all columns but those of patient, site and file, or by
+    column, as in `{chol: [0]}`. Empty cells, `?`, `NA`, `N/A`, `#N/A`, `NaN` and `NULL` always are; `None` is
+    a category."""
     recode: dict[str, dict[str, str]] = if_given({})
+    """`{column: {theirs: ours}}` for values. Numbers match by value and words in any case; others stay."""
     multiply: dict[str, float] = if_given({})
+    """`{column: factor}`, to convert units."""
 
     @property
     def marks(self) -> dict[str, list[str]]:
@@ -103,5 +113,5 @@ class Reading(Section):
 class SiteSource(Reading):
     """An entry of `dataset.sites`."""
 
-    # Relative to `dataset.path`.
     path: str
+    """The site's file or folder, relative to `dataset.path`."""

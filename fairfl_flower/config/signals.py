@@ -10,12 +10,14 @@ MAX_SAMPLES = 100_000
 
 
 class SignalOptions(Section):
-    # In Hz. Every record is resampled to it.
     sample_rate: float = Field(default=100, gt=0, le=100_000)
-    # How much of each record is read, from its start.
+    """The rate in Hz to which every lead is resampled, through a low-pass filter."""
     seconds: PositiveFloat = 10
-    # The channels to read, by their names in the headers. Each reader has its default.
+    """How much of each record is read, from its start: at most 100,000 samples. A shorter record is padded
+    with each lead's median."""
     leads: list[str] = Field(default_factory=list)
+    """The channels to read, by their names in the headers; a record that lacks one is refused. By default the
+    commonest set for `wfdb`, and otherwise the twelve standard leads."""
 
     @field_validator("leads", mode="before")
     @classmethod

@@ -18,15 +18,19 @@ MASK_KEYS = ("images", "masks", "mask_pattern", "mask_classes")
 
 
 class TargetOptions(Section):
-    # A column for each finding, or one column of names joined by |.
     findings: list[str] = if_given([])
-    # Folders under the data's path. Their files are paired by stem.
+    """Predicts several findings for each example: a column for each, or one column of names joined by `|`."""
     images: str = if_given("images")
+    """With `masks`, the name of the folders that hold the images."""
     masks: str | None = if_given(None)
-    # A mask's stem, with {} for its image's.
+    """Predicts a mask for each image. This names the folders that hold the masks, which are paired by file
+    stem."""
     mask_pattern: str | None = if_given(None)
-    # Class -> the grey values, palette indexes or #rrggbb colours that mark it.
+    """A mask's stem, with `{}` for its image's, as in `"{}_roi"`. Usual suffixes such as `_mask` need no
+    pattern."""
     mask_classes: dict[str, list[str]] = if_given({})
+    """The grey values, palette indexes or colours that mark each class, as in `{liver: [1, "#ff0000"],
+    background: 255}`. A value that is not listed is an error."""
 
     @field_validator("findings", mode="before")
     @classmethod

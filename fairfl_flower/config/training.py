@@ -15,26 +15,39 @@ Augmentation = Literal["flip", "flip-vertical", "rotate", "shift", "zoom", "colo
 
 class TrainingSettings(Section):
     rounds: int = Field(default=12, gt=0, le=MAX_PASSES)
+    """The number of rounds. Rounds times local epochs may be at most 1,000,000."""
     local_epochs: int = Field(default=1, gt=0, le=MAX_PASSES)
+    """A site's passes over its training data in a round."""
     batch_size: int = Field(default=128, gt=0, le=10**9)
+    """The examples in a batch."""
     optimizer: Literal["sgd", "adam"] = "sgd"
+    """SGD with momentum, or AdamW. The optimizer starts afresh in each round."""
     lr: PositiveFloat = 0.01
+    """The learning rate."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
+    """SGD's momentum, or Adam's first beta."""
     weight_decay: float = Field(default=0, ge=0)
+    """The optimizer's weight decay."""
     schedule: Literal["constant", "cosine"] = "constant"
+    """How the learning rate changes over the rounds."""
     lr_decay: Share = 1
-    # bfloat16 is mixed precision: weights and losses stay float32.
+    """Multiplies the learning rate after each round."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    # The share of the sites that train in a round.
+    """`bfloat16` is mixed precision: weights and losses stay float32."""
     participation: Share = 1
-    # The run's model: the last round's, or the mean of all rounds'.
+    """The share of the sites that train in a round."""
     output: Literal["last", "mean"] = "last"
-    # Each site finishes by fitting its own offset for each class's logit, on its validation split.
+    """The run's model: the last round's, or the mean of all rounds'."""
     site_offsets: bool = False
-    # The groups that a method sees: the crossing of `dataset.groups`, or each attribute's own.
+    """Each site finishes by fitting its own offset for each class's logit, on its validation split."""
     steer_by: Literal["crossing", "attribute"] = if_given("crossing")
-    # Random changes to each training image.
+    """The groups that a method sees. `crossing` crosses the class with all of `dataset.groups`. `attribute`
+    crosses it with each attribute apart, which keeps groups larger; an example then gets the mean of its
+    groups' weights. Splits and test results stay those of the crossing."""
     augment: list[Augmentation] = if_given([])
+    """Random changes to each training image; a mask moves with it. `flip` and `flip-vertical` mirror half the
+    images. `rotate`, `shift` and `zoom` go up to 15 degrees, 10% and 15%, and fill with black. `colour`
+    changes brightness, contrast and saturation by up to 20%."""
 
     @field_validator("augment", mode="before")
     @classmethod

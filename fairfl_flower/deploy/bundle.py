@@ -33,16 +33,30 @@ OF_ONE_DATA_SET = {"classes", "values"}
 
 class SiteFile(Section):
     format_version: PositiveInt
+    """The version of this file's format, as `fairfl provision` wrote it."""
     name: str = Field(pattern=f"^{SITE_NAME}$")
+    """The site's name, as the server knows it."""
     server: Annotated[str, AfterValidator(lambda text: str(HostPort.parse(text)))]
+    """The server's address, as `host:port`."""
     dataset: DatasetSettings
+    """The site's data, with the keys of an experiment's `dataset` except `sites`. Its `groups`, `audit` and
+    `comparator` are the only columns by which results may be split."""
     simulated: bool = False
+    """The site acts out its part of a simulation: it takes its share of the data set, and the sensor and
+    behaviour that the experiment gives it. For public data only."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the site trains. `auto` takes CUDA when it is present."""
     threads: int = Field(default=1, ge=1, le=MAX_THREADS)
+    """PyTorch's threads at this site."""
     approval: Literal["automatic", "manual"] = "automatic"
+    """With `manual`, each run waits until the site's operator has accepted it with `fairfl approve`."""
     imports: list[str] = Field(default_factory=list)
+    """The models and methods of your own that an experiment may name here, as in `[my.module:build]`. They
+    must be installed or lie in the bundle's folder."""
     privacy: SiteLimits = SiteLimits()
+    """The site's own limits, which no experiment overrides."""
     state: Path = Path("state")
+    """The folder that holds the site's progress, audit log and privacy ledger. Keep it, and back it up."""
 
     @field_validator("imports", mode="before")
     @classmethod

@@ -25,6 +25,7 @@ class AFLSite(Local):
 class AFL(Method):
     class Settings(Method.Settings):
         gamma: NonNegativeFloat = 0.01
+        """How fast the mixture moves. 0 averages the sites equally."""
 
     local = AFLSite
 

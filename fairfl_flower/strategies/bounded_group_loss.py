@@ -26,11 +26,19 @@ from fairfl_flower.strategies.simplex import softmax
 class BoundedGroupLoss(Method):
     class Settings(Method.Settings):
         zeta: NonNegativeFloat | None = None
-        # Classes whose bound is not zeta.
+        """The bound on a group's mean cross-entropy, which you must set. A loss of 0.3 is a geometric mean
+        probability of 74% on the right class."""
         class_zeta: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+        """Other bounds for some classes. With `dataset.groups` it needs `conditional`."""
         conditional: bool = False
+        """With `dataset.groups`, bounds each class within a stratum (`pneumonia/F`) instead of each stratum
+        (`F`)."""
         b: NonNegativeFloat = 1
+        """The most that the bounds weigh together, where the mean loss weighs 1. 0 is FedAvg. Steps grow by
+        up to 1 + `b` times, so lower `training.lr` if training is unstable, and tune FedAvg's before you
+        compare."""
         eta: NonNegativeFloat = 0.5
+        """How fast a broken bound gains weight."""
 
     local = GroupWeightedSite
 

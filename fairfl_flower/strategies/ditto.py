@@ -40,7 +40,7 @@ class DittoSite(Local):
 
 class Ditto(Method):
     class Settings(Method.Settings):
-        # The paper's lambda.
         mu: NonNegativeFloat = 0.1
+        """The paper's lambda: how strongly a site's own model is held near the global one. 0 is `alone`."""
 
     local = DittoSite

@@ -29,8 +29,10 @@ class FairFedSite(Local):
 class FairFed(Method):
     class Settings(Method.Settings):
         beta: NonNegativeFloat = 1
-        # Compare only this class's groups, instead of all.
+        """How fast the sites' weights move. 0 is FedAvg."""
         positive_class: str | None = None
+        """Compares only this class's groups, which needs `dataset.groups`. With two strata that is the
+        paper's equal opportunity."""
 
     local = FairFedSite
 

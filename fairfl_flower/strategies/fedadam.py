@@ -18,9 +18,13 @@ from fairfl_flower.federation import Method, Round, Update, Weights
 class FedAdam(Method):
     class Settings(Method.Settings):
         server_lr: PositiveFloat = 0.01
+        """About how far a weight moves in a round."""
         beta1: float = Field(default=0.9, ge=0, lt=1)
+        """The decay of the mean change."""
         beta2: float = Field(default=0.99, ge=0, lt=1)
+        """The decay of its square."""
         tau: PositiveFloat = 0.001
+        """Changes much smaller than this are not scaled up."""
 
     def setup(self) -> None:
         self.m, self.v = 0.0, self.settings.tau**2

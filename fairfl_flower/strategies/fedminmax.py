@@ -23,7 +23,11 @@ from fairfl_flower.strategies.simplex import ascend
 class FedMinMax(Method):
     class Settings(Method.Settings):
         eta: NonNegativeFloat = 0.05
+        """How fast the mixture moves. 0 is FedAvg, unless a group's share is under `floor`. Much local work
+        can make it overshoot and harm the worst group: lower it if the report's weights swing to the
+        floor."""
         floor: NonNegativeFloat = 0.001
+        """A group's least weight. It must be under one over the number of groups."""
 
     local = GroupWeightedSite
 

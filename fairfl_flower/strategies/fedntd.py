@@ -45,7 +45,10 @@ class FedNTDSite(Local):
 class FedNTD(Method):
     class Settings(Method.Settings):
         beta: NonNegativeFloat = 1
+        """The weight of the distillation term. 0 is FedAvg, and with two classes there is nothing to
+        distil."""
         tau: PositiveFloat = 1
+        """The softmax temperature."""
 
     local = FedNTDSite
     needs_one_class = True

@@ -26,5 +26,6 @@ class FedProxSite(Local):
 class FedProx(Method):
     class Settings(Method.Settings):
         mu: NonNegativeFloat = 0.01
+        """The weight of the proximal term. The authors search from 0.001 to 1, and 0 is FedAvg."""
 
     local = FedProxSite

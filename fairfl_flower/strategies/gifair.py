@@ -46,8 +46,10 @@ class GIFAIRSite(Local):
 class GIFAIR(Method):
     class Settings(Method.Settings):
         strength: float = Field(default=0.5, ge=0, lt=1)
-        # Lists of sites. A site in none is a cohort of its own.
+        """The paper's lambda, as a share of its upper limit. 0 is FedAvg. Adam would cancel it, and is
+        refused."""
         cohorts: list[list[str]] = Field(default_factory=list)
+        """Lists of sites that are ranked together. Any other site is a cohort of its own."""
 
     class Extra(Payload):
         loss: NonNegativeFloat | None

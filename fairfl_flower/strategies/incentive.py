@@ -26,12 +26,17 @@ from fairfl_flower.strategies.contributions import IncentiveSite, marginal_contr
 
 class Incentive(Method):
     class Settings(Method.Settings):
-        # For each round. By default twice all sites' costs: one that only covers them rewards nothing.
         budget: PositiveFloat | None = None
-        # Of training for one round. A site that is not listed has cost 1.
+        """Paid out in full in each round. By default twice all sites' costs, since only what exceeds the
+        costs rewards contribution."""
         costs: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+        """By site, the cost of training for a round. A site that is not listed has cost 1."""
         omega: NonNegativeFloat = 1
+        """What a unit of contribution is worth, in the costs' unit."""
         contribution: Literal["marginal", "size"] = "marginal"
+        """With `marginal`, every site scores every leave-one-out model: traffic grows with the square of the
+        number of sites, and **a site can work out each other site's model**. Use `size` where either
+        matters."""
 
     local = IncentiveSite
 

@@ -34,8 +34,13 @@ class LongTermFairnessSite(Local):
 class LongTermFairness(Method):
     class Settings(Method.Settings):
         beta: float = Field(default=0.15, ge=0, le=1)
+        """Each site's minimum share of the rounds in the long run; at most `training.participation`. A site
+        that is available less often cannot reach it."""
         v: NonNegativeFloat = 1
+        """The turns owed that outweigh one second of round time. A site may fall short by about `v` turns for
+        each second by which it is slower, so lower it when rounds are few or long."""
         alpha: NonNegativeFloat = 0.1
+        """How much an uncertain time is lowered, so that the site gets tried."""
 
     class Context(Payload):
         available: bool

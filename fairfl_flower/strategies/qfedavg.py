@@ -33,7 +33,11 @@ class QFedAvgSite(Local):
 class QFedAvg(Method):
     class Settings(Method.Settings):
         q: NonNegativeFloat = 0.01
+        """A site counts in proportion to its loss to this power, and 0 is FedAvg. The server's step shrinks
+        as it grows, so the default is a tenth of Flower's. If the trace `server step` is near 0, lower it or
+        add rounds."""
         weighting: Literal["size", "uniform"] = "size"
+        """Whether sites also count by their size. `uniform` is the paper's."""
 
     local = QFedAvgSite
 

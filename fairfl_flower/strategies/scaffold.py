@@ -64,7 +64,9 @@ class ScaffoldSite(Local):
 class Scaffold(Method):
     class Settings(Method.Settings):
         server_lr: PositiveFloat = 1
+        """The server's step toward the mean model."""
         weighting: Literal["size", "uniform"] = "size"
+        """Whether sites count by their size. `uniform` is the paper's."""
 
     class Extra(Payload):
         change: LikeParameters

@@ -44,7 +44,9 @@ class TERMSite(Local):
 class TERM(Method):
     class Settings(Method.Settings):
         t: float = 0.1
+        """The tilt. The MWR paper's code has -1, over examples."""
         over: Literal["sites", "examples"] = "sites"
+        """Whether the server's average is tilted, or each batch's losses."""
 
     local = TERMSite
 

@@ -20,6 +20,8 @@ FEWEST = 3
 class TrimmedMean(Method):
     class Settings(Method.Settings):
         beta: float = Field(default=0.2, gt=0, lt=0.5)
+        """The share of the updates left out at each end. With under three updates the model stays as it is.
+        An honest site with unusual data is trimmed as readily as a cheat, so check its results."""
 
     def setup(self) -> None:
         if (count := self.federation.sites_per_round) < FEWEST:
