@@ -1,6 +1,7 @@
 # MWR: each site raises the weight of the groups that the model serves badly.
 strategy:
   name: mwr
+  target: uniform      # every group starts with the same total weight; or observed, every example
   eta: 0.003           # how fast weights move, for each batch; with few batches a round, raise it
   l1: 1.0e-5           # L1 penalty on the parameters
   max_weight: 20       # no example counts for more than this

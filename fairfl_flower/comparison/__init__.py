@@ -40,8 +40,9 @@ def compare(
     entries = [strategies] if isinstance(strategies, str | Path | type) else strategies
     names = [given.strategy_name(each) if isinstance(each, type) else each for each in entries]
     with holding(given.objects):
-        plan = make_plan(files, given.settings(settings), names, seeds, vary or {})
-        return Comparison(_carry_out(plan, Path(out or _unused_name()).resolve(), on_round), given.code)
+        folder = Path(out or _unused_name()).resolve()
+        plan = make_plan(files, given.settings(settings), names, seeds, vary or {}, folder)
+        return Comparison(_carry_out(plan, folder, on_round), given.code)
 
 
 def _carry_out(plan: "Plan", folder: Path, on_round: Callable[[int, int], None] | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from fairfl_flower.errors import UserError
 from fairfl_flower.report.formats import listed
 from fairfl_flower.report.manifest import Manifest, is_comparison
 from fairfl_flower.report.summary import read_summary
-from fairfl_flower.runtime.experiments import load_experiment
+from fairfl_flower.runtime.experiments import load_stored
 from fairfl_flower.runtime.preflight import preflight
 from fairfl_flower.runtime.run_folder import RunFolder, changed_keys
 from fairfl_flower.runtime.scaling import scaled_like_earlier_runs
@@ -76,7 +76,7 @@ def _completed(path: Path, experiment: Experiment) -> bool:
         return False
     completed = (path / "summary.json").exists() and read_summary(path).status == "completed"
     # A completed run needs no checkpoints, so they may have been deleted for space.
-    before = load_experiment([path / "config.yaml"]) if completed else RunFolder.open(path).experiment
+    before = load_stored([path / "config.yaml"]) if completed else RunFolder.open(path).experiment
     if changed := changed_keys(before, experiment):
         raise _other_settings(changed)
     return completed

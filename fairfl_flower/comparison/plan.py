@@ -13,11 +13,11 @@ from typing import Any
 
 from fairfl_flower.comparison.contenders import Contender, layers_for, read_contender
 from fairfl_flower.comparison.problems import ProblemsByRun
-from fairfl_flower.config import Experiment
+from fairfl_flower.config import Experiment, StrategySettings
 from fairfl_flower.config.layers import from_settings, read_file
 from fairfl_flower.errors import UserError
 from fairfl_flower.report.manifest import Entry, Manifest
-from fairfl_flower.runtime.experiments import resolve
+from fairfl_flower.runtime.experiments import resolve, stored_strategy
 from fairfl_flower.trees import Tree
 
 MAX_RUNS = 10_000
@@ -41,6 +41,7 @@ def make_plan(
     strategies: Sequence[str | Path | type],
     seeds: int,
     vary: Mapping[str, Sequence[Any]],
+    out: Path | None = None,
 ) -> Plan:
     strategies = [strategies] if isinstance(strategies, str | Path | type) else strategies
     _check_axes(len(strategies), seeds, vary)
@@ -57,7 +58,9 @@ def make_plan(
         folder = "/".join(_safe_name(name) for name in names if name)
         flags = [from_settings(settings), from_settings(dict(zip(vary, values, strict=True)), "--vary")]
         with problems.noting(folder):
-            experiment = resolve(layers_for(contender, contenders, layers, flags))
+            experiment = resolve(
+                layers_for(contender, contenders, layers, flags), out and _begun_with(out / folder)
+            )
             entry = Entry(
                 strategy=contender.label,
                 varied=varied,
@@ -84,6 +87,12 @@ def make_plan(
         for entry, each in resolved
     }
     return Plan(manifest, experiments, first.runtime.workers, problems)
+
+
+def _begun_with(entry: Path) -> StrategySettings | None:
+    """An entry's further runs use the method as its first did."""
+    file = min(entry.glob("seed-*/config.yaml"), default=None)
+    return file and stored_strategy([read_file(file)])
 
 
 def _check_axes(strategies: int, seeds: int, vary: Mapping[str, Sequence[Any]]) -> None:

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from fairfl_flower.config import Experiment, StrategySettings
+from fairfl_flower.config.former import former_defaults
 from fairfl_flower.config.layers import Layer, from_settings, merge, origin_of, read_file, validate
+from fairfl_flower.config.section import Section
 from fairfl_flower.config.targets import MASKS
 from fairfl_flower.config.toy import toy_layer
 from fairfl_flower.errors import UserError
 from fairfl_flower.plugins import IN_MEMORY
+from fairfl_flower.trees import Tree
 
 # Unless `model.name` is given. The general default is for images.
 _MODELS = dict.fromkeys(("csv", "adult", "mimic"), "mlp") | dict.fromkeys(
@@ -27,8 +30,21 @@ def load_experiment(
     return resolve([*(read_file(Path(file)) for file in files), from_settings(settings or {})])
 
 
-def resolve(layers: Sequence[Layer]) -> Experiment:
-    """Every default is filled in, so that the run's config.yaml outlives a change of defaults."""
+def load_stored(files: Sequence[Path] = (), settings: Tree | None = None) -> Experiment:
+    """The experiment of a run that has begun, whose method may have gained keys since."""
+    layers = [*map(read_file, files), from_settings(settings or {})]
+    return resolve(layers, begun_with=stored_strategy(layers))
+
+
+def stored_strategy(layers: Sequence[Layer]) -> StrategySettings:
+    return validate(StrategySettings, merge(layers).get("strategy", {}), layers, ["strategy"])
+
+
+def resolve(layers: Sequence[Layer], begun_with: StrategySettings | None = None) -> Experiment:
+    """Every default is filled in, so that the run's config.yaml outlives a change of defaults.
+
+    A method's key that `begun_with` lacks keeps its former default, and stays out.
+    """
     layers = list(_with_bare_parts(layers))
     experiment = validate(Experiment, merge(layers), layers)
     if experiment.dataset.name == "toy-digits":
@@ -39,18 +55,33 @@ def resolve(layers: Sequence[Layer]) -> Experiment:
 
     # Only now: a misspelt key should not wait for PyTorch.
     with _no_garbage_collection():
-        from fairfl_flower.strategies import composition_of, find_method
+        from fairfl_flower.strategies import find_method
 
     strategy = experiment.strategy
     try:
         find_method(strategy.name)
     except UserError as error:
         raise UserError(f"{origin_of(['strategy', 'name'], layers)}: {error}") from error
-    method, *parts = composition_of(strategy, layers).chosen
-    keys = method.settings.model_dump(mode="json")
-    keys["with"] = {part.name: part.settings.model_dump(mode="json") for part in parts}
+    stored = begun_with and begun_with.parameters
+    keys = _filled(find_method(strategy.name).Settings, strategy.parameters, stored, layers, ["strategy"])
+    keys["with"] = {}
+    for name, given in strategy.parts.items():
+        settings, stored = (
+            find_method(name, "strategy.with").Settings,
+            begun_with and begun_with.parts.get(name),
+        )
+        keys["with"][name] = _filled(settings, given, stored, layers, ["strategy", "with", name])
     resolved = StrategySettings(name=strategy.name, **keys)
     return experiment.model_copy(update={"strategy": resolved})
+
+
+def _filled(
+    settings: type[Section], given: Tree, stored: Tree | None, layers: Sequence[Layer], under: list[str]
+) -> Tree:
+    former = {} if stored is None else former_defaults(settings)
+    lacking = {key: value for key, value in former.items() if key not in (stored or {})}
+    keys = validate(settings, lacking | given, layers, under).model_dump(mode="json")
+    return {key: value for key, value in keys.items() if (key, value) not in lacking.items()}
 
 
 def _default_model(experiment: Experiment) -> str | None:

@@ -22,7 +22,7 @@ from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.layers import from_settings, merge, read_file, validate
 from fairfl_flower.errors import Mistake, RunFailed, UserError
-from fairfl_flower.runtime.experiments import load_experiment
+from fairfl_flower.runtime.experiments import load_stored
 from fairfl_flower.storage import (
     PARTIAL_FILES,
     Damaged,
@@ -100,7 +100,7 @@ class RunFolder:
         if not (identity_file := path / IDENTITY).is_file():
             raise UserError(f"{path} is not a run folder that can be resumed: there is no {identity_file}.")
         identity = load_state(identity_file, "experiment")
-        load = load_without_method if (path / EVALUATION).exists() else load_experiment
+        load = load_without_method if (path / EVALUATION).exists() else load_stored
         experiment = load([path / "config.yaml"])
         if changed := changed_keys(load(settings=identity["experiment"]), experiment):
             raise UserError(

@@ -7,11 +7,13 @@ from typing import Any
 
 from fairfl_flower import plugins
 from fairfl_flower.config import StrategySettings
+from fairfl_flower.config.former import former_defaults
 from fairfl_flower.config.layers import Layer, validate
 from fairfl_flower.config.section import Section
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.composition import Choice, Composition
 from fairfl_flower.federation.method import Method
+from fairfl_flower.trees import Tree
 
 BUILT_IN = {
     "fedavg": "fairfl_flower.strategies.fedavg:FedAvg",
@@ -59,7 +61,7 @@ def find_method(name: str, key: str = "strategy.name") -> type[Method]:
 
 def method_and_settings(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> tuple[type[Method], Any]:
     method = find_method(strategy.name)
-    return method, validate(method.Settings, strategy.parameters, layers, under=["strategy"])
+    return method, _settings_of(method, strategy.parameters, layers, ["strategy"])
 
 
 def composition_of(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> Composition:
@@ -67,5 +69,10 @@ def composition_of(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> 
     chosen = [Choice(strategy.name, *method_and_settings(strategy, layers))]
     for name, keys in strategy.parts.items():
         part = find_method(name, "strategy.with")
-        chosen.append(Choice(name, part, validate(part.Settings, keys, layers, ["strategy", "with", name])))
+        chosen.append(Choice(name, part, _settings_of(part, keys, layers, ["strategy", "with", name])))
     return Composition(tuple(chosen))
+
+
+def _settings_of(method: type[Method], keys: Tree, layers: Sequence[Layer], under: list[str]) -> Any:
+    """A new run's experiment has every key, so one that lacks a key was stored before the key existed."""
+    return validate(method.Settings, former_defaults(method.Settings) | keys, layers, under)

@@ -8,15 +8,17 @@ Cyclic: one site grows trees in each round, in turn.
 A site sends only its new trees. Lambda moves once a round, by the received model's group losses.
 """
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, PositiveInt
 
+from fairfl_flower.config.former import Formerly
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation import Round, Tree, Update, Weights
 from fairfl_flower.models import get_weights, set_weights
 from fairfl_flower.models.trees import BoostedTrees, trees_of, with_trees
+from fairfl_flower.reweighting import Target
 from fairfl_flower.strategies.mwr import MWR, MWRSite
 from fairfl_flower.trees import non_finite
 
@@ -50,6 +52,8 @@ class BoostingSite(MWRSite):
 
 class Bagging(MWR):
     class Settings(MWR.Settings):
+        target: Annotated[Target, Formerly("observed")] = "observed"
+        """`uniform` starts with sample weights that give every group the same total."""
         eta: float = Field(default=0, ge=0, le=1)
         l1: float = Field(default=0, ge=0)
         max_depth: int = Field(default=4, ge=1, le=16)

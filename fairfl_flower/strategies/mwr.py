@@ -4,7 +4,7 @@ Selialia et al. 2024, "Mitigating Group Bias in Federated Learning for Heterogen
 
 1. Once, each site estimates how likely each group is, with Laplace noise if asked.
 2. The server mixes these into p (equation 2).
-3. A site weights group g's loss by lambda_g / p_g, and adds an L1 penalty.
+3. A site weights group g's loss by lambda_g / p_g, and adds an L1 penalty. Lambda starts at the target.
 4. After each batch, lambda_g *= exp(eta * loss_g), normalised (equation 3).
 5. The server averages the models.
 6. A site whose best group falls under its floor moves lambda back toward p.
@@ -19,6 +19,7 @@ import torch
 from pydantic import Field
 
 from fairfl_flower.clients.likelihoods import TOLERANCE, group_likelihoods
+from fairfl_flower.config.former import Formerly
 from fairfl_flower.config.section import Section, Share
 from fairfl_flower.federation import Batch, GroupCounts, Local, Method, Round, Tree, Update
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, steps_per_epoch
@@ -26,6 +27,7 @@ from fairfl_flower.protocol.payloads import GroupWeights, Numbers, Payload
 from fairfl_flower.reweighting import (
     SMALLEST_LIKELIHOOD,
     MultiplicativeWeights,
+    Target,
     add_l1_gradient,
     mixture,
     shares_of,
@@ -60,7 +62,7 @@ class MWRSite(Local):
             self.memory,
             eta=settings.eta,
             max_weight=settings.max_weight,
-            target="observed",
+            target=settings.target,
             pull_back=settings.pull_back if self.breach else 0,
         )
         if measured:
@@ -95,13 +97,24 @@ class MWRSite(Local):
 
 
 class MWR(Method):
+    """Each site raises the weight of the groups that the model serves badly, batch by batch."""
+
     class Settings(Section):
+        target: Annotated[Target, Formerly("observed")] = "uniform"
+        """Where the weights start. `uniform` gives every group the same total, by the sites' likelihoods.
+        `observed` starts every example at 1, as the paper's Algorithm 1 does, and the likelihoods cancel."""
         eta: float = Field(default=0.003, ge=0, le=1)
+        """How fast the group weights move after each batch. With few batches a round, raise it."""
         l1: float = Field(default=1e-5, ge=0)
+        """The L1 penalty on the parameters."""
         max_weight: float = Field(default=20, ge=1)
+        """No example counts for more than this, where a site's mean example counts for 1."""
         warm_up: float = Field(default=1 / 3, ge=0, le=1)
+        """The share of the rounds before the best-group floor applies."""
         max_best_drop: float = Field(default=0.03, ge=0, le=1)
+        """How far a site's best group may fall under its record validation score."""
         pull_back: Share = 0.25
+        """How far a site's weights return toward 1 in each round that it spends under the floor."""
 
     class Likelihoods(Payload):
         likelihoods: Annotated[np.ndarray, Numbers("groups", least=0, most=1 + TOLERANCE)]

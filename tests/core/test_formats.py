@@ -12,7 +12,10 @@ from PIL import Image
 
 import fairfl_flower
 from fairfl_flower import UserError, storage
+from fairfl_flower.comparison.plan import make_plan
+from fairfl_flower.runtime.run_folder import IDENTITY, RunFolder
 from fairfl_flower.spreadsheet import read_csv
+from fairfl_flower.strategies import method_and_settings
 from tests.support import ROOT, assert_same_weights
 
 
@@ -29,6 +32,24 @@ def test_a_version_1_run_resumes_from_its_checkpoint_and_site_state(stored):
     assert_same_weights(resumed, {"folder": stored / "finished"}, atol=1e-5)
     assert len(read_csv(stored / "stopped" / "traces.csv")) == len(
         read_csv(stored / "finished" / "traces.csv")
+    )
+
+
+def test_a_stored_run_gains_no_key_since_sites_hold_digests_of_its_settings(stored):
+    began_with = storage.load_state(stored / "stopped" / IDENTITY, "experiment")["experiment"]["strategy"]
+    assert RunFolder.open(stored / "stopped").experiment.strategy.model_dump() == began_with
+
+
+def test_a_stored_comparison_goes_on_with_the_method_as_it_was(stored, tmp_path):
+    shutil.copytree(stored / "finished", tmp_path / "mwr" / "seed-0")
+
+    def targets(out, settings):
+        plan = make_plan([], settings, ["mwr"], 2, {}, out)
+        return [method_and_settings(each.strategy)[1].target for each in plan.experiments.values()]
+
+    assert targets(tmp_path, {}) == ["observed"] * 2
+    assert (
+        targets(tmp_path, {"strategy.target": "uniform"}) == targets(tmp_path / "new", {}) == ["uniform"] * 2
     )
 
 

@@ -43,7 +43,7 @@ def site(sizes, p, memory=None, round=1, validation=None, model=None, **settings
         site="a",
         round=round,
         experiment=Experiment(),
-        settings=MWR.Settings(**settings),
+        settings=MWR.Settings(**{"target": "observed"} | settings),
         instruction={"p": np.array(p)},
         memory={} if memory is None else memory,
         model=model,
@@ -153,6 +153,21 @@ def test_the_step_follows_the_gradient_of_weighted_loss_plus_l1():
     assert local.weights[1] / local.weights[0] == pytest.approx(5 * math.exp(0.003 * gap))
 
 
+@pytest.mark.parametrize(
+    ("sizes", "p", "weights"),
+    [
+        ([6, 3, 1], [0.6, 0.3, 0.1], [1 / 1.8, 1 / 0.9, 1 / 0.3]),
+        # 1 / p is 2 and 4, over their mean here of 0.75 * 2 + 0.25 * 4.
+        ([3, 1, 0], [0.5, 0.25, 0.25], [0.8, 1.6, 1]),
+        ([0, 0, 1], [0.9, 0.099, 0.001], [1, 1, 1]),
+        ([999, 1, 0], [0.999, 0.001, 0.001], [0.5005, 20, 1]),
+    ],
+    ids=["as balanced", "a group is absent", "one example", "the cap"],
+)
+def test_a_uniform_target_starts_at_one_over_p(sizes, p, weights):
+    assert site(sizes, p, target="uniform").weights == pytest.approx(weights, abs=1e-4)
+
+
 def test_update_worked_example():
     local = site([3, 1, 0], [0.5, 0.3, 0.2], eta=0.5)
     local.update_lambda(counts([2, 1, 0], [0, 0, 0], [2.0, 3.0, 0]))
@@ -175,7 +190,9 @@ def test_weights_stay_finite_capped_and_average_one(batches):
 
 
 def test_weights_carry_over_rounds_and_rise_for_rare_groups(quick_run):
-    traces = read_csv(quick_run({"training.rounds": 6})["folder"] / "traces.csv")
+    traces = read_csv(
+        quick_run({"training.rounds": 6, "strategy.target": "observed"})["folder"] / "traces.csv"
+    )
     rare = [float(row["value"]) for row in traces if (row["site"], row["group"]) == ("site-0", "8")]
     assert len(rare) == 6
     assert rare[-1] > max(rare[0], 1) + 0.1
@@ -201,10 +218,21 @@ def test_fedavg_worked_example():
 
 def test_without_eta_and_l1_mwr_is_fedavg(quick_run):
     fedavg = quick_run({"strategy.name": "fedavg"})
-    assert_same_weights(quick_run({"strategy.eta": 0, "strategy.l1": 0}), fedavg, atol=1e-6)
-    for other in ({"strategy.eta": 0}, {"strategy.l1": 0}):
+    plain = {"strategy.target": "observed", "strategy.eta": 0, "strategy.l1": 0}
+    assert_same_weights(quick_run(plain), fedavg, atol=1e-6)
+    for key in plain:
         with pytest.raises(AssertionError):
-            assert_same_weights(quick_run(other), fedavg, atol=1e-6)
+            assert_same_weights(quick_run(plain | {key: None}), fedavg, atol=1e-6)
+
+
+def test_the_likelihoods_reach_the_model_only_with_a_uniform_target(quick_run):
+    def with_and_without_likelihoods(target):
+        settings = {"strategy.target": target, "training.rounds": 1}
+        return [quick_run(settings | {"privacy.likelihood_epsilon": each}) for each in (None, 0)]
+
+    assert_same_weights(*with_and_without_likelihoods("observed"), atol=1e-6)
+    with pytest.raises(AssertionError):
+        assert_same_weights(*with_and_without_likelihoods("uniform"), atol=1e-3)
 
 
 # Step 6: the floor.
@@ -254,6 +282,7 @@ class Spoiled(MWR):
 
 def test_a_real_fall_trips_the_floor_and_is_recorded(quick_run):
     settings = {"training.rounds": 7, "training.lr": 0.1, "training.batch_size": 32}
+    settings["strategy.target"] = "observed"
     assert quick_run(settings)["events"] == []
     events = quick_run(settings | {"strategy.name": f"{__name__}:Spoiled"})["events"]
     assert [(event["round"], event["site"], event["kind"]) for event in events] == [

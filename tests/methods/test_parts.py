@@ -17,7 +17,7 @@ from tests.methods.runs import with_parts
 from tests.support import QUICK, assert_same_weights, weights_of
 
 SKEWED = {"clients.partition": {"kind": "alpha", "alpha": 0.7, "classes_per_site": 3}, "model.name": "linear"}
-PLAIN_MWR = {"eta": 0, "l1": 0}
+PLAIN_MWR = {"target": "observed", "eta": 0, "l1": 0}
 
 
 def test_fedadam_worked_example():
