@@ -168,3 +168,16 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=separator).writerows([("number", "text"), *rows])
     assert list(read_table(path).itertuples(index=False, name=None)) == rows
+
+
+def test_a_long_file_keeps_its_values_and_its_row_numbers(read):
+    doses = np.random.default_rng(0).integers(400, size=5000) / 8
+    lines = ["Doses", "dose,ward", *(f"{dose},{'AB'[k % 2]}" for k, dose in enumerate(doses))]
+    lines[3000] += '\n\n,\n1.5,"two\nlines"'
+    frame = read("\n".join(lines))
+    np.testing.assert_array_equal(frame["dose"], np.insert(doses, 2999, 1.5))
+    assert frame.index[[0, 2998, 2999, 3000, -1]].tolist() == [3, 3001, 3004, 3006, 5006]
+    with pytest.raises(UserError, match="row 5007 has 3 cells"):
+        read("\n".join([*lines, "1,A,extra"]))
+    with pytest.raises(UserError, match=r"row 5007: .* Check its quotation marks"):
+        read("\n".join([*lines, '1,"A']))

@@ -50,11 +50,11 @@ def _labelled(path: Path) -> pd.DataFrame:
 
 def _published(path: Path) -> pd.DataFrame:
     try:
-        rows, _ = delimited_rows(path)
+        with delimited_rows(path) as (filled, _):
+            # A line that starts with a bar is a comment.
+            rows = {number: row for number, row in filled if not "".join(row).strip().startswith("|")}
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    # A line that starts with a bar is a comment.
-    rows = {number: row for number, row in rows.items() if "".join(row).strip()[:1] not in ("", "|")}
     wrong = [number for number, row in rows.items() if len(row) not in (len(COLUMNS) - 1, len(COLUMNS))]
     if wrong or not rows:
         where = f"row {some(wrong)} does not have {len(COLUMNS)} cells" if wrong else "it is empty"

@@ -103,13 +103,26 @@ def typed(
         elif is_numeric(column):
             columns[name] = column if isinstance(column.dtype, np.dtype) else column.astype(float)
         else:
-            texts[name] = cells = _cells(column)
+            cells, codes = _distinct(column)
+            texts[name] = cells, codes
             if found := numerals_in(cells.dropna(), decimal_commas, plain=fold(name) in plain):
                 numerals[name] = found
     values = values_of(numerals, origin, decimal_commas)
-    for name, cells in texts.items():
-        columns[name] = values[name].reindex(frame.index) if name in values else as_text(cells)
+    for name, (cells, codes) in texts.items():
+        distinct = values[name].reindex(cells.index) if name in values else as_text(cells)
+        columns[name] = distinct.take(codes).set_axis(frame.index)
     return pd.DataFrame({name: columns[name] for name in frame.columns})
+
+
+def _distinct(column: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    """Each spelling once, under the first row that has it, and every row's place among them.
+
+    Measurements repeat, so this spares most of the pattern matching.
+    """
+    codes, spellings = pd.factorize(column.astype("string").fillna(""))
+    first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+    cells = _cells(pd.Series(spellings, column.index[first_rows], name=column.name))
+    return cells, codes.astype(np.min_scalar_type(len(spellings)))
 
 
 def _cells(column: pd.Series) -> pd.Series:

@@ -8,7 +8,8 @@ import io
 import lzma
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open,
 
 # Row number in the file -> its cells.
 Rows = dict[int, list[str]]
+# The same, one at a time: as Python strings, a whole file would take fifteen times its size.
+RowStream = Iterator[tuple[int, list[str]]]
 
 
 class NeedsKey(UserError):
@@ -33,10 +36,11 @@ class NeedsKey(UserError):
         self.key, self.choices = key, choices
 
 
-def delimited_rows(path: Path, encoding: str | None = None, separator: str | None = None) -> tuple[Rows, str]:
-    """The rows, and the separator between their cells."""
-    rows: Rows = {}
-    line = 1
+@contextmanager
+def delimited_rows(
+    path: Path, encoding: str | None = None, separator: str | None = None
+) -> Iterator[tuple[RowStream, str]]:
+    """The rows that are not empty, and the separator between their cells."""
     codec = "utf-8-sig" if codecs.lookup(encoding or "utf-8").name == "utf-8" else encoding
     try:
         with io.TextIOWrapper(io.BytesIO(_content(path)), codec, newline="") as file:
@@ -45,18 +49,25 @@ def delimited_rows(path: Path, encoding: str | None = None, separator: str | Non
                 raise UnicodeError
             separator = separator or max(SEPARATORS, key=lambda each: _regularity(head, each))
             file.seek(0)
-            reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
-            for row in reader:
-                rows[line], line = row, reader.line_num + 1
+            yield _filled_rows(file, separator, path), separator
     except UnicodeError:
         raise NeedsKey(
             f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as in encoding: cp1252 (western "
             "Windows) or encoding: utf-16, or save it as 'CSV UTF-8'.",
             "encoding",
         ) from None
+
+
+def _filled_rows(file: io.TextIOWrapper, separator: str, path: Path) -> RowStream:
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)):
+                yield line, row
+            line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, row {line}: {error}. Check its quotation marks.") from error
-    return rows, separator
 
 
 def require_small(path: Path, size: int) -> None:
@@ -77,5 +88,8 @@ def _content(path: Path) -> bytes:
 
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
     """How many of the lines a separator cuts into the same number of cells, and that number."""
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    widths: Counter[int] = Counter()
+    # A cell that never ends is named, with its row, when the rows are read.
+    with suppress(csv.Error):
+        widths.update(len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True))
     return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))

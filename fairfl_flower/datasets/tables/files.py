@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,8 @@ from fairfl_flower.config.reading import Reading
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.datasets.tables import headers
 from fairfl_flower.datasets.tables.columns import as_text, find_column, labels_of, respelt, typed
-from fairfl_flower.datasets.tables.delimited import MAX_BYTES, delimited_rows
-from fairfl_flower.datasets.tables.workbooks import read_sheet
+from fairfl_flower.datasets.tables.delimited import MAX_BYTES, Rows, RowStream, delimited_rows
+from fairfl_flower.datasets.tables.workbooks import Sheet, read_sheet
 from fairfl_flower.errors import UserError
 
 __all__ = ["MAX_BYTES", "as_text", "find_column", "labels_of", "read_table"]
@@ -78,27 +79,36 @@ def with_names(frame: pd.DataFrame, names: list[str], origin: object) -> pd.Data
 
 
 def _from_rows(path: Path, reading: Reading, expected: Collection[str], optional: Collection[str]) -> Cells:
-    sheet = None
     if path.suffix.lower() in WORKBOOK:
-        sheet = read_sheet(path, reading.sheet, expected)
-        rows, separator = sheet.rows, ","
+        sheet, separator = read_sheet(path, reading.sheet, expected), ","
+        frame = _framed(sheet.rows, iter(()), sheet, path, reading, expected, optional)
     else:
-        rows, separator = delimited_rows(path, reading.encoding, reading.separator)
-        rows = {number: row for number, row in rows.items() if "".join(row).strip()}
-    if not rows:
-        return Cells(pd.DataFrame())
-    if reading.header:
-        if sheet:
-            sheet.fill_merged(header=0)
-        frame = headers.under_names(rows, reading.header, path, optional)
-    else:
-        start = headers.header_row(rows, expected)
-        headers.require_names(rows, start, expected, path)
-        frame = headers.under_header(rows, sheet.fill_merged(start) if sheet else start, path)
+        with delimited_rows(path, reading.encoding, reading.separator) as (rows, separator):
+            frame = _framed(dict(islice(rows, headers.TOP)), rows, None, path, reading, expected, optional)
     if len(frame) > 1 and headers.is_row_of_units(frame):
         note = f"Row {frame.index[0]} is taken for the columns' units, and is left out."
         return Cells(frame.iloc[1:], separator != ",", (note,))
     return Cells(frame, separator != ",")
+
+
+def _framed(
+    top: Rows,
+    rest: RowStream,
+    sheet: Sheet | None,
+    path: Path,
+    reading: Reading,
+    expected: Collection[str],
+    optional: Collection[str],
+) -> pd.DataFrame:
+    if not top:
+        return pd.DataFrame()
+    if reading.header:
+        if sheet:
+            sheet.fill_merged(header=0)
+        return headers.under_names(top, rest, reading.header, path, optional)
+    start = headers.header_row(top, expected)
+    headers.require_names(top, start, expected, path)
+    return headers.under_header(top, rest, sheet.fill_merged(start) if sheet else start, path)
 
 
 def _parquet(path: Path) -> pd.DataFrame:

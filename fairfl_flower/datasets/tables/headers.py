@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Collection, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fairfl_flower.datasets.names import column_key
 from fairfl_flower.datasets.tables.columns import MISSING
-from fairfl_flower.datasets.tables.delimited import HEAD, NeedsKey, Rows
+from fairfl_flower.datasets.tables.delimited import HEAD, NeedsKey, Rows, RowStream
 from fairfl_flower.errors import UserError
 
 MAX_COLUMNS = 10_000
+# The functions here look at no more rows than this, and take the rest as a stream.
+TOP = 10 * HEAD
+_ROWS_A_BLOCK = 2048
 _NUMERAL = re.compile(r"[<>$€£+-]* ?[.,]?[0-9][0-9., ]*[€£]?([eE][+-]?[0-9]+)?")
 # What a row of units has under a column of words.
 _NO_VALUE = re.compile(r"[-\u2013\u2014]*|[(\[].*[)\]]|\w+(/\w+)+|text|string|date|units?", re.IGNORECASE)
@@ -30,15 +35,16 @@ def header_row(rows: Rows, expected: Collection[str]) -> int:
     return max(wide_rows(rows), key=lambda number: len(keys & set(map(column_key, rows[number]))))
 
 
-def under_header(rows: Rows, start: int, path: Path) -> pd.DataFrame:
+def under_header(rows: Rows, rest: RowStream, start: int, path: Path) -> pd.DataFrame:
     header = [name.strip() for name in rows[start]]
     while not header[-1]:
         header.pop()
-    body = {number: row for number, row in rows.items() if number > start}
-    return _framed(body, header, path, f"the header in row {start}")
+    return _framed(_from_row(start + 1, rows, rest), header, path, f"the header in row {start}")
 
 
-def under_names(rows: Rows, names: Sequence[str], path: Path, optional: Collection[str]) -> pd.DataFrame:
+def under_names(
+    rows: Rows, rest: RowStream, names: Sequence[str], path: Path, optional: Collection[str]
+) -> pd.DataFrame:
     """For a file without a header. It may lack all the `optional` columns, as rows to predict do."""
     first = wide_rows(rows)[0]
     fewer = [name for name in names if column_key(name) not in map(column_key, optional)]
@@ -46,7 +52,7 @@ def under_names(rows: Rows, names: Sequence[str], path: Path, optional: Collecti
         names = fewer
     # Names that are there after all are no example.
     first += list(map(column_key, rows[first][: len(names)])) == list(map(column_key, names))
-    return _framed({number: row for number, row in rows.items() if number >= first}, names, path, "`header`")
+    return _framed(_from_row(first, rows, rest), names, path, "`header`")
 
 
 def require_names(rows: Rows, start: int, expected: Collection[str], path: Path) -> None:
@@ -54,7 +60,7 @@ def require_names(rows: Rows, start: int, expected: Collection[str], path: Path)
     cells = [cell.strip() for cell in rows[start]]
     if not expected or set(map(column_key, expected)) & set(map(column_key, cells)):
         return
-    below = [row for number, row in islice(rows.items(), 10 * HEAD) if number > start]
+    below = [row for number, row in islice(rows.items(), TOP) if number > start]
     seen = {(place, cell.strip()) for row in below for place, cell in enumerate(row)}
     alike = [_NUMERAL.fullmatch(cell) or (place, cell) in seen for place, cell in enumerate(cells) if cell]
     if sum(map(bool, alike)) > len(alike) / 2:
@@ -85,14 +91,36 @@ def require_few_columns(count: int, path: object) -> None:
         raise UserError(f"{path} has {count:,} columns, and the limit is {MAX_COLUMNS:,}.")
 
 
-def _framed(body: Rows, header: Sequence[str], path: Path, named_by: str) -> pd.DataFrame:
-    require_few_columns(len(header), path)
-    for number, row in body.items():
-        if len(row) < len(header) or "".join(row[len(header) :]).strip():
-            raise UserError(
-                f"{path}, row {number} has {len(row)} cells, but {named_by} names {len(header)}. Give every "
-                "row one cell for each name, and quote a cell that holds the separator."
-            )
-    frame = pd.DataFrame([row[: len(header)] for row in body.values()], index=list(body), dtype="str")
-    used = [place for place in frame.columns if header[place] or frame[place].str.strip().any()]
-    return frame[used].set_axis([header[place] or f"column {place + 1}" for place in used], axis="columns")
+def _from_row(first: int, rows: Rows, rest: RowStream) -> RowStream:
+    return chain(((number, row) for number, row in rows.items() if number >= first), rest)
+
+
+def _framed(body: RowStream, header: Sequence[str], path: Path, named_by: str) -> pd.DataFrame:
+    require_few_columns(width := len(header), path)
+    numbers, blocks = [], []
+    while True:
+        cells: list[str] = []
+        for number, row in islice(body, _ROWS_A_BLOCK):
+            if len(row) < width or "".join(row[width:]).strip():
+                raise UserError(
+                    f"{path}, row {number} has {len(row)} cells, but {named_by} names {width}. Give every "
+                    "row one cell for each name, and quote a cell that holds the separator."
+                )
+            numbers.append(number)
+            cells += row[:width]
+        blocks.append(_in_columns(cells, width))
+        if not cells:
+            break
+    frame = pa.concat_tables(blocks).to_pandas().set_axis(numbers)
+    names = {
+        place: name or f"column {place + 1}"
+        for place, name in enumerate(header)
+        if name or frame.iloc[:, place].str.strip().any()
+    }
+    return frame.iloc[:, list(names)].set_axis(list(names.values()), axis="columns")
+
+
+def _in_columns(cells: list[str], width: int) -> pa.Table:
+    """From cells that go row by row."""
+    flat = pa.array(cells, pa.large_string())
+    return pa.table({str(place): flat.take(np.arange(place, len(cells), width)) for place in range(width)})
