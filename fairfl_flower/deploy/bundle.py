@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from fairfl_flower.config import MAX_THREADS
@@ -18,9 +20,10 @@ from fairfl_flower.config.section import Section
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.deploy.addresses import HostPort
 from fairfl_flower.deploy.compatibility import release
-from fairfl_flower.deploy.site_template import BUNDLE_VERSION, SEALING_KEY, SITE_FILE, SITE_NAME
+from fairfl_flower.deploy.site_template import BUNDLE_VERSION, NODE_KEY, SEALING_KEY, SITE_FILE, SITE_NAME
 from fairfl_flower.errors import UserError
 from fairfl_flower.security.disclosure import Declined
+from fairfl_flower.security.identity import PrivateKey
 from fairfl_flower.security.site_mod import Credentials
 from fairfl_flower.storage import require_version
 from fairfl_flower.trees import Tree
@@ -150,6 +153,16 @@ class Bundle:
 
     def credentials(self) -> Credentials:
         return Credentials(self.sealing_key(), self.state, release())
+
+    def identity(self) -> PrivateKey:
+        """The SuperNode's key, with which the site also signs."""
+        try:
+            key = load_ssh_private_key(self.read(NODE_KEY), None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            key = None
+        if not isinstance(key, PrivateKey):
+            raise UserError(f"{self.folder / NODE_KEY} is damaged. Copy it from the server again.")
+        return key
 
     def sealing_key(self) -> bytes:
         text = self.read(SEALING_KEY).strip()
