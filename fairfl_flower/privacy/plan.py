@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairfl_flower.config import Experiment
-from fairfl_flower.privacy.accounting import Charge, Split, least_noise
+from fairfl_flower.privacy.accounting import Charge, Split, noise_for_one, with_least_noise
 from fairfl_flower.privacy.failures import Refusal
 
 TRAINING = "training steps"
@@ -18,7 +18,7 @@ class Planned:
     """A statistic that a site will release."""
 
     what: str
-    # Of its split's budget, for all its releases. Shares add up as Renyi divergences do, not as epsilons.
+    # Of its split's budget, for all its releases. They are shares of 1 / noise**2, not of epsilon.
     share: float = 0.02
     each_round: bool = False
     # In each round, or else in the run.
@@ -55,11 +55,7 @@ def plan_statistics(experiment: Experiment, planned: Sequence[Planned]) -> list[
         names.append(each.what)
     privacy, rounds = experiment.privacy, experiment.training.rounds
     names_delta = NAMES_DELTA_SHARE * privacy.delta * (CATEGORIES in planned)
-    whole = least_noise(
-        lambda noise: [Charge(what="all", split="train", noise_multiplier=noise)],
-        privacy.required_epsilon,
-        privacy.delta - names_delta,
-    )
+    whole = noise_for_one(privacy.required_epsilon, privacy.delta - names_delta)
 
     def charge(what: str, split: Split, share: float, count: int) -> Charge:
         noise, delta = whole * math.sqrt(count / share), names_delta * (what == CATEGORIES.what)
@@ -80,13 +76,6 @@ def plan_training(experiment: Experiment, statistics: list[Charge], examples: in
     """Training gets all that the statistics leave. `examples` is the noised size, never the true one."""
     recipe, steps = experiment.training, steps_per_epoch(experiment, examples)
     count = recipe.rounds * recipe.local_epochs * steps
-
-    def training(noise: float) -> Charge:
-        return Charge(
-            what=TRAINING, split="train", noise_multiplier=noise, sampling_rate=1 / steps, count=count
-        )
-
+    training = Charge(what=TRAINING, split="train", noise_multiplier=1, sampling_rate=1 / steps, count=count)
     privacy = experiment.privacy
-    return training(
-        least_noise(lambda noise: [*statistics, training(noise)], privacy.required_epsilon, privacy.delta)
-    )
+    return with_least_noise(training, tuple(statistics), privacy.required_epsilon, privacy.delta)

@@ -87,7 +87,7 @@ def test_the_columns_shown_are_those_that_the_run_reads(federation, command, bud
 def test_the_operator_sees_what_epsilon_does_not_cover(federation, command):
     listed = {"epsilon": 10, "classes": ["ill", "well", "gone"], "values": {"sex": ["F", "M", None]}}
     shown = shown_for(federation, command, {"privacy.epsilon": 8, "dataset.groups": "sex"}, privacy=listed)
-    for words in ("outcome: gone, ill, well", "M, sex missing)", "5 records has about 63", "as they are"):
+    for words in ("outcome: gone, ill, well", "M, sex missing)", "5 records has about 69.4", "as they are"):
         assert words in shown
 
 

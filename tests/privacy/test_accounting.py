@@ -1,5 +1,6 @@
 """The noise, its cost, and the ledger."""
 
+import itertools
 import json
 import multiprocessing
 import shutil
@@ -8,16 +9,18 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+from dp_accounting.rdp import RdpAccountant
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from opacus.accountants import PRVAccountant, RDPAccountant
+from opacus.accountants import PRVAccountant
 from scipy import stats
 
 from fairfl_flower import UserError
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.privacy import noise
-from fairfl_flower.privacy.accounting import Charge, epsilon_of
+from fairfl_flower.privacy.accounting import ORDERS, Charge, epsilon_of
 from fairfl_flower.privacy.failures import OutOfBudget
 from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
 from fairfl_flower.privacy.plan import (
@@ -33,11 +36,27 @@ from tests.privacy.sites import PRIVATE, curator
 from tests.support import ROOT
 
 
-def by_opacus(history, accountant=RDPAccountant):
-    """`history` holds (noise multiplier, sampling rate, steps)."""
-    accountant = accountant()
+def by_opacus(history):
+    """Bounds on the true epsilon. `history` holds (noise multiplier, sampling rate, steps)."""
+    accountant = PRVAccountant()
     accountant.history = list(history)
-    return accountant.get_epsilon(1e-5)
+    with np.errstate(divide="ignore"):
+        upper = accountant.get_epsilon(1e-5, eps_error=0.01, delta_error=1e-9)
+    return upper - 0.02, upper
+
+
+def assert_tight(epsilon, history):
+    lower, upper = by_opacus(history)
+    assert lower <= epsilon < 1.005 * upper
+
+
+def by_renyi(charges, delta):
+    """As release 0.1.0 counted one split."""
+    accountant = RdpAccountant(ORDERS)
+    for each in charges:
+        event = PoissonSampledDpEvent(each.sampling_rate, GaussianDpEvent(each.noise_multiplier))
+        accountant.compose(event, each.count)
+    return accountant.get_epsilon(delta)
 
 
 def gaussian(noise_multiplier, split="train", **more):
@@ -49,38 +68,49 @@ def test_a_runs_training_epsilon_is_that_of_opacus(quick_run):
     training = spent["training"]
     history = [(training["noise_multiplier"], training["sampling_rate"], training["steps"])]
     assert training["steps"] == round(2 / training["sampling_rate"])
-    assert training["epsilon"] == pytest.approx(by_opacus(history), rel=0.01)
+    assert_tight(training["epsilon"], history)
     assert training["epsilon"] < spent["epsilon"] <= 8
 
 
-@pytest.mark.parametrize("epsilon", [1, 2, 8])
+@pytest.mark.parametrize("epsilon", [1, 8])
+@pytest.mark.filterwarnings("ignore:Optimal order")
 def test_the_plan_spends_the_whole_budget_on_each_split_by_opacus_too(epsilon):
     experiment = Experiment(privacy={"epsilon": epsilon})
     plan = plan_statistics(experiment, [GROUP_SIZES, TRAINING_COUNTS, Planned("x", 0.3, split="validation")])
-    plan.append(plan_training(experiment, plan, examples=10_000))
+    plan.append(plan_training(experiment, plan, examples=1000))
     for split in ("train", "validation", "test"):
-        history = [
-            (each.noise_multiplier, each.sampling_rate, each.count) for each in plan if each.split == split
-        ]
-        assert 0.97 * epsilon < by_opacus(history) <= 1.001 * epsilon
-    # Renyi accounting is an upper bound; Opacus's tighter accountant shows that it is not far off.
-    training = plan[-1]
-    history = [(training.noise_multiplier, training.sampling_rate, training.count)]
-    assert 0.7 * epsilon < by_opacus(history, PRVAccountant) < epsilon
+        charges = [each for each in plan if each.split == split]
+        assert_tight(epsilon, [(each.noise_multiplier, each.sampling_rate, each.count) for each in charges])
+        assert by_renyi(charges, 1e-5) > 1.05 * epsilon
 
 
-@settings(max_examples=10)
-@given(st.floats(0.1, 100), st.sampled_from([1e-12, 1e-5, 0.01]), st.integers(1, 1000), st.integers(1, 10**6))
-def test_no_plan_passes_its_budget(epsilon, delta, rounds, examples):
+@settings(max_examples=6)
+@given(st.floats(0.1, 100), st.sampled_from([1e-12, 1e-5, 0.01]), st.integers(1, 100), st.integers(1, 10**4))
+@example(0.1, 1e-5, 1000, 10**6)
+@example(0.1, 1e-12, 10, 10**4)
+def test_no_plan_passes_its_budget_or_counts_for_more_than_it_used_to(epsilon, delta, rounds, examples):
+    """So a run that stopped under the Renyi accountant can go on, also within a budget that it just fits."""
     experiment = Experiment(privacy={"epsilon": epsilon, "delta": delta}, training={"rounds": rounds})
     plan = plan_statistics(experiment, [CATEGORIES, TRAINING_COUNTS])
-    assert epsilon_of([[*plan, plan_training(experiment, plan, examples)]], delta) <= epsilon
+    plan.append(plan_training(experiment, plan, examples))
+    assert 0.99 * epsilon < epsilon_of([plan], delta) <= epsilon
+    training = [each for each in plan if each.split == "train"]
+    assert epsilon_of([training], delta) <= by_renyi(training, 0.99 * delta) + 1e-9
 
 
 def test_splits_do_not_add_up_within_a_run_but_do_across_runs():
     train, test = gaussian(2), gaussian(2, "test")
-    assert epsilon_of([[train, test]], 1e-5) == pytest.approx(by_opacus([(2, 1, 1)]), rel=0.01)
-    assert epsilon_of([[train], [test]], 1e-5) == pytest.approx(by_opacus([(2, 1, 2)]), rel=0.01)
+    assert_tight(epsilon_of([[train, test]], 1e-5), [(2, 1, 1)])
+    assert_tight(epsilon_of([[train], [test]], 1e-5), [(2, 1, 2)])
+
+
+def test_several_runs_count_for_at_least_any_choice_of_a_split_in_each():
+    """Alone, training costs more than the test; in the middle of its losses, it costs less."""
+    splits = {"train": (0.6, 0.01, 20), "test": (1.6, 1, 1)}
+    run = [gaussian(z, split, sampling_rate=rate, count=count) for split, (z, rate, count) in splits.items()]
+    choices = [by_opacus(each) for each in itertools.combinations_with_replacement(splits.values(), 2)]
+    lower, upper = max(choices)
+    assert lower <= epsilon_of([run, run], 1e-5) < 1.15 * upper
 
 
 def test_a_chance_of_showing_a_name_comes_out_of_delta():
@@ -136,7 +166,7 @@ def test_a_ledger_of_version_1_is_read_and_kept(tmp_path):
     shutil.copy(ROOT / "tests/fixtures/ledger-v1" / LEDGER_FILE, tmp_path)
     later = curator(tmp_path, [])
     [old] = later.ledger.read().runs.values()
-    assert epsilon_of([old.charges], 1e-5) == pytest.approx(by_opacus([(1.1, 0.01, 1000)]), rel=0.01)
+    assert_tight(epsilon_of([old.charges], 1e-5), [(1.1, 0.01, 1000)])
     later.spend("test counts")
     later.settle()
     assert next(iter(later.ledger.read().runs.values())) == old

@@ -276,12 +276,12 @@ def test_the_sites_own_log_names_what_its_budget_does_not_protect(tmp_path, capl
     site = Site(tmp_path / "site", table, {"drop": "hiv", "patient": "person", "split": "part"}, epsilon=8)
     with caplog.at_level(logging.WARNING):
         check_site(Bundle.open(site.folder))
-    for words in ("5 records has about 63", "leprosy", "a gap in sex", "more than one of the given splits"):
+    for words in ("5 records has about 69.4", "leprosy", "a gap in sex", "more than one of the given splits"):
         assert words in caplog.text
     assert "leprosy" not in str(site.describe()["notes"])
 
 
-@pytest.mark.parametrize(("records", "epsilon"), [(2, "17.6"), (5, "63")])
+@pytest.mark.parametrize(("records", "epsilon"), [(2, "19.1"), (5, "69.4")])
 def test_check_says_what_a_patient_with_many_records_gets(tmp_path, records, epsilon):
     table = clinic(1000).assign(person=np.arange(1000) // records)
     own = {"name": "csv", "path": saved(table, tmp_path / "a.csv"), "label": "outcome", "patient": "person"}

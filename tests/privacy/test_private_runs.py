@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from dp_accounting import get_sigma_gaussian
 
 import fairfl_flower
 from fairfl_flower import Local, Method, RunFailed, UserError
@@ -35,7 +36,9 @@ def test_a_private_run_learns_says_what_it_spent_and_does_not_repeat(quick_run, 
     assert 7.95 < spent["epsilon"] <= 8
     assert (spent["delta"], spent["unit"], spent["all_runs"]["runs"]) == (1e-5, "record", 1)
     assert spent["covered"] == ["training size", "validation counts", "training steps", "test counts"]
-    assert site["count_noise"] > 0.9
+    assert site["count_noise"] == pytest.approx(
+        (2 * get_sigma_gaussian(8, 1e-5) ** 2 + 1 / 12) ** 0.5, rel=1e-3
+    )
     print_results(summary)
     for text in (report_text(summary), capsys.readouterr().out):
         for words in (
@@ -276,7 +279,7 @@ def test_data_that_changes_during_a_run_is_refused(quick_run, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "warning"),
     [
-        (PRIVATE, "in the training counts, a group needs about 25 examples"),
+        (PRIVATE, "in the training counts, a group needs about 23 examples"),
         (PRIVATE | {"privacy.delta": 0.01}, "privacy.delta is over 1 /"),
         ({"privacy.max_grad_norm": 2}, "privacy.max_grad_norm does nothing without privacy.epsilon"),
     ],
