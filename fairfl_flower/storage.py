@@ -18,6 +18,8 @@ from fairfl_flower.trees import Tree, flatten, unflatten
 # Of a run folder, as its summary.json states it, and of each state file.
 RUN_VERSION = 1
 STATE_VERSION = 1
+# The kinds of state file that have changed since, and how often.
+_CHANGES = {"checkpoint": 1}
 # Matches the files that `replacing` leaves if its process is killed.
 PARTIAL_FILES = ".*.*.partial"
 
@@ -59,18 +61,20 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name[:56]}.{os.getpid()}.partial")
     try:
         with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch(0o600 if private else 0o666)
-            with partial.open("wb") as file:
+            if not path.parent.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
+            mode = 0o600 if private else 0o666
+            with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
             if private:
                 _sync_folder(path.parent)
-    finally:
+    except BaseException:
         with suppress(OSError):
             partial.unlink()
+        raise
 
 
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
@@ -82,7 +86,7 @@ def save_state(path: Path, kind: str, tree: Mapping[str, Any]) -> None:
     outline, arrays = flatten(tree)
     header = {
         "kind": kind,
-        "format_version": str(STATE_VERSION),
+        "format_version": str(_version_of(kind)),
         "outline": outline,
         "crc32": _checksum(outline, arrays),
     }
@@ -93,8 +97,8 @@ def load_state(path: Path, kind: str | None) -> Tree:
     damaged = f"{path} is damaged, or is not a {kind} file" if kind else f"{path} is damaged"
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = file.metadata()
-            require_version(path, int(header["format_version"]), STATE_VERSION)
+            header = file.metadata() or {}
+            require_version(path, int(header["format_version"]), _version_of(header.get("kind", "")))
             arrays = [file.get_tensor(str(i)) for i in range(len(file.keys()))]
         whole = kind in (None, header["kind"]) and header["crc32"] == _checksum(header["outline"], arrays)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
@@ -110,6 +114,10 @@ def require_version(path: Path, found: int, newest: int) -> None:
             f"{path} has format version {found}, and this release reads up to {newest}. "
             "Upgrade fairfl-flower."
         )
+
+
+def _version_of(kind: str) -> int:
+    return STATE_VERSION + _CHANGES.get(kind, 0)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Nested dicts and lists of arrays and plain values: what messages and state files hold, without pickle."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ Tree = dict[str, Any]
 Weights = Mapping[str, np.ndarray]
 
 _ARRAY = "\0array"
+_PLAIN = (str, int, float, bool, type(None))
 
 
 def flatten(tree: Mapping[str, Any]) -> tuple[str, list[np.ndarray]]:
@@ -25,9 +27,12 @@ def flatten(tree: Mapping[str, Any]) -> tuple[str, list[np.ndarray]]:
             arrays.append(np.asarray(node, order="C"))
             return {_ARRAY: len(arrays) - 1}
         if isinstance(node, list | tuple):
-            return [outline(item, path) for item in node]
+            return [item if type(item) in _PLAIN else outline(item, path) for item in node]
         if isinstance(node, Mapping) and all(isinstance(key, str) for key in node):
-            return {key: outline(value, f"{path}.{key}") for key, value in node.items()}
+            return {
+                key: value if type(value) in _PLAIN else outline(value, f"{path}.{key}")
+                for key, value in node.items()
+            }
         raise TypeError(
             f"'{path[1:]}' is a {type(node).__name__} that cannot be stored or sent. Use numbers, text, "
             "numeric NumPy arrays, lists, and dicts with text keys."
@@ -42,11 +47,18 @@ def unflatten(outline: str, arrays: Sequence[np.ndarray]) -> Tree:
 
 def non_finite(node: Any, path: str = "") -> Iterator[str]:
     """The paths at which a tree holds NaN or an infinity."""
-    if isinstance(node, Mapping):
-        for key, value in node.items():
-            yield from non_finite(value, f"{path}/{key}" if path else key)
+    if isinstance(node, float | np.floating | np.ndarray):
+        if not np.isfinite(node).all():
+            yield path
     elif isinstance(node, list | tuple):
         for item in node:
-            yield from non_finite(item, path)
-    elif isinstance(node, float | np.floating | np.ndarray) and not np.isfinite(node).all():
-        yield path
+            if not _plainly_finite(item):
+                yield from non_finite(item, path)
+    elif isinstance(node, Mapping):
+        for key, value in node.items():
+            if not _plainly_finite(value):
+                yield from non_finite(value, f"{path}/{key}" if path else key)
+
+
+def _plainly_finite(node: Any) -> bool:
+    return math.isfinite(node) if type(node) is float else type(node) in _PLAIN

@@ -1,13 +1,14 @@
 """Lets a Message-API strategy drive a NumPyClient, which Flower itself does not."""
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 
 from fairfl_flower.clients.protocol import DESCRIBE
 from fairfl_flower.clients.site import SiteClient
+from fairfl_flower.protocol.arrays import record_of, to_numpy
 
 
 def call_client(client: SiteClient, request: Message) -> Message:
-    parameters = request.content.array_records["arrays"].to_numpy_ndarrays()
+    parameters = [*map(to_numpy, request.content.array_records["arrays"].values())]
     config = {"outline": str(request.content.config_records["fields"]["outline"])}
     message_type = request.metadata.message_type
     if message_type == MessageType.TRAIN:
@@ -18,5 +19,5 @@ def call_client(client: SiteClient, request: Message) -> Message:
         arrays, fields = [], client.get_properties(config)
     else:
         arrays, fields = client.query(parameters, config)
-    content = RecordDict({"arrays": ArrayRecord(arrays), "fields": ConfigRecord(dict(fields))})
+    content = RecordDict({"arrays": record_of(arrays), "fields": ConfigRecord(dict(fields))})
     return Message(content, reply_to=request)

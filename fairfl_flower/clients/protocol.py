@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.protocol.arrays import record_of, to_numpy
 from fairfl_flower.trees import Tree, flatten, unflatten
 
 DESCRIBE = "query.describe"
@@ -39,9 +40,9 @@ def _parse_briefing(text: str) -> Briefing:
 
 def pack(tree: Mapping[str, Any]) -> RecordDict:
     outline, arrays = flatten(tree)
-    return RecordDict({"arrays": ArrayRecord(arrays), "fields": ConfigRecord({"outline": outline})})
+    return RecordDict({"arrays": record_of(arrays), "fields": ConfigRecord({"outline": outline})})
 
 
 def unpack(content: RecordDict) -> Tree:
     outline = str(content.config_records["fields"]["outline"])
-    return unflatten(outline, content.array_records["arrays"].to_numpy_ndarrays())
+    return unflatten(outline, [*map(to_numpy, content.array_records["arrays"].values())])

@@ -17,6 +17,8 @@ from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.trees import Tree
 
 NOT_POOLED = "it holds only its own records, so they can be pooled only in a simulation"
+# A simulated site with fewer training examples computes a reply again as quickly as it would store it.
+WORTH_STORING = 256
 # From the splits by name, and the way out for their statistics, to a reply.
 Work = Callable[[dict[Any, Any], Release], Tree]
 
@@ -37,18 +39,21 @@ class Records:
         return max(self.experiment.privacy.min_count, self.limits.min_count)
 
     def describe(self) -> Tree:
-        data = self.read()
-        return describe(replace(data, notes=(*self.notes, *data.notes)), self.min_count).model_dump()
+        data = replace(self.read(), notes=(*self.notes, *self.read().notes)) if self.notes else self.read()
+        return describe(data, self.min_count).model_dump()
 
     def answer(
         self, round: int, name: str, schema: Schema, work: Work, *, with_test: bool
     ) -> tuple[Tree, int]:
-        """The reply, which is computed only once, and the training size as the site has told it."""
+        """The reply, which is the same if asked for again, and the training size as the site has told it."""
         data = self.read()
-        reply = self.state.once(
-            round, name, lambda: work(self._examples(data, schema, with_test), Release(self.min_count))
-        )
-        return reply, len(data.rows["train"])
+
+        def compute() -> Tree:
+            return work(self._examples(data, schema, with_test), Release(self.min_count))
+
+        size, noiseless = len(data.rows["train"]), self.experiment.privacy.likelihood_epsilon is None
+        recomputes = self.everyones is not None and noiseless and size < WORTH_STORING
+        return compute() if recomputes else self.state.once(round, name, compute), size
 
     def pooled(self, schema: Schema) -> Examples:
         """All the sites' training splits as one."""

@@ -3,10 +3,10 @@
 import hashlib
 import secrets
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from flwr.client import NumPyClient
 from flwr.common import NDArrays, Scalar
@@ -21,17 +21,18 @@ from fairfl_flower.clients.offsets import fit_offsets
 from fairfl_flower.clients.personal import Kept, judged_model, save_personal_model
 from fairfl_flower.clients.records import Records
 from fairfl_flower.clients.release import Release
+from fairfl_flower.clients.spare_model import borrowed_model, new_model
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.targets import FINDINGS, LABEL
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.models import build_model, get_weights, set_weights
+from fairfl_flower.models import get_weights, set_weights
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.protocol.messages import QueryRequest, Request, TestRequest, TrainRequest
 from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.randomness import keyed_rng, keyed_seed
-from fairfl_flower.trees import Tree, flatten, unflatten
+from fairfl_flower.trees import Tree, Weights, flatten, unflatten
 
 Fields = dict[str, Scalar]
 
@@ -149,13 +150,14 @@ class SiteClient(NumPyClient):
         self.state.remember(
             local.round, Kept([each.memory for each in together], personal).to_tree(self.halves)
         )
-        rng = keyed_rng(self.experiment.seed, local.site, local.round, "adversary")
-        sent = adversaries.tamper(
-            request.model, model, self.halves.shared_parameters(local.model), adversary, rng
-        )
+        sent: Weights = model
+        if adversary:
+            rng = keyed_rng(self.experiment.seed, local.site, local.round, "adversary")
+            shared = self.halves.shared_parameters(local.model)
+            sent = adversaries.tamper(request.model, model, shared, adversary, rng)
         seconds = device.seconds(
             examples=len(local.train) * self.experiment.training.local_epochs,
-            megabytes=float(np.sum([array.nbytes for array in sent.values()])) / 1e6,
+            megabytes=sum(array.nbytes for array in sent.values()) / 1e6,
             cold=self.state.last_trained_before(local.round) != local.round - 1,
         )
         update = {"model": sent, "training": training, "extra": extra, "seconds": seconds}
@@ -176,10 +178,14 @@ class SiteClient(NumPyClient):
                 if release.private
                 else keyed_seed(experiment.seed, self.name, round, name)
             )
-            with repeatable(experiment.runtime.threads, seed, device := pick_device(experiment.runtime)):
-                model = build_model(
-                    experiment.model, schema.shape, len(schema.classes), experiment.seed, task=schema.task
-                )
+            # A network that has seen no record cannot carry one's trace into a private reply.
+            anew = release.private or request.model is None
+            with (
+                repeatable(experiment.runtime.threads, seed, device := pick_device(experiment.runtime)),
+                nullcontext(new_model(experiment, schema))
+                if anew
+                else borrowed_model(experiment, schema) as model,
+            ):
                 # Before any hook runs: one that failed on a bad instruction might fail for some records only.
                 instructions = halves.instructions(request, len(schema.groups), model)
                 kept = Kept.from_tree(self.state.recall(round), halves)
@@ -193,7 +199,7 @@ class SiteClient(NumPyClient):
                     site=self.name,
                     round=round,
                     experiment=experiment,
-                    model=model.to(device),
+                    model=model if device.type == "cpu" else model.to(device),
                     device=device,
                     train=splits["train"],
                     validation=splits["validation"],

@@ -1,12 +1,15 @@
 """What a site keeps on its own disk for one experiment, by round, so that either side can restart."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairfl_flower.storage import load_state, save_state
+from fairfl_flower.storage import load_state, save_state, writing
 from fairfl_flower.trees import Tree
+
+_STORED = re.compile(r"(reply|memory)-(\d+).*\.safetensors|\.\w+-(\d+).*\.partial")
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,11 @@ class SiteState:
         # The server never goes back past its last checkpoint. Round 0's replies may carry privacy noise.
         for earlier, stale in self._files("reply"):
             if 0 < earlier < round:
-                stale.unlink()
+                (self.folder / stale).unlink()
         # Left by a process that was killed. One for a later round may still be written to.
-        for earlier, partial in self._files(".*", ".partial"):
+        for earlier, partial in self._files(None):
             if earlier <= round:
-                partial.unlink(missing_ok=True)
+                (self.folder / partial).unlink(missing_ok=True)
         return reply
 
     def memory_file(self, round: int) -> Path:
@@ -46,16 +49,21 @@ class SiteState:
         return {} if last is None else load_state(self.memory_file(last), "site memory")
 
     def remember(self, round: int, memory: Tree) -> None:
-        save_state(self.memory_file(round), "site memory", memory)
         # The one before stays, in case this round is run again.
-        last = self.last_trained_before(round) or 0
-        for earlier, stale in self._files("memory"):
-            if earlier < last:
-                stale.unlink()
+        stale = sorted(earlier for earlier, _ in self._files("memory") if earlier < round)[:-1]
+        if stale and not memory and not load_state(self.memory_file(stale[-1]), "site memory"):
+            # It tells only that the site trained, and a new name is far cheaper than a new file.
+            with writing(self.memory_file(round)):
+                self.memory_file(stale.pop()).replace(self.memory_file(round))
+        else:
+            save_state(self.memory_file(round), "site memory", memory)
+        for earlier in stale:
+            self.memory_file(earlier).unlink()
 
-    def _files(self, kind: str, ending: str = ".safetensors") -> list[tuple[int, Path]]:
-        """With the round that each is for."""
-        matches = {
-            path: re.match(r"\.?\w+-(\d+)", path.name) for path in self.folder.glob(f"{kind}-*{ending}")
-        }
-        return [(int(match[1]), path) for path, match in matches.items() if match]
+    def _files(self, kind: str | None) -> list[tuple[int, str]]:
+        """The names of that kind, or else of half-written files, with the round that each is for."""
+        try:
+            matches = map(_STORED.fullmatch, os.listdir(self.folder))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [(int(each[2] or each[3]), each[0]) for each in matches if each and each[1] == kind]

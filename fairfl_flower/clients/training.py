@@ -29,9 +29,9 @@ def descend(
     model.train()
     for epoch in range(recipe.local_epochs):
         seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
-        draws = keyed_rng(seed, "augment")
+        draws = keyed_rng(seed, "augment") if recipe.augment else None
         for batch in local.train.batches(recipe.batch_size, seed, local.device, shuffle=True):
-            if recipe.augment:
+            if draws:
                 batch = augmented(batch, local.train.schema, recipe.augment, draws)
             optimizer.zero_grad()
             with torch.autocast(local.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"):

@@ -1,6 +1,7 @@
 """One split at one site, as batches ready for a model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -14,9 +15,13 @@ from fairfl_flower.datasets.names import places
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.sensors import sense
 from fairfl_flower.datasets.splitting.splits import SiteData
+from fairfl_flower.datasets.summaries import Feature
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_seed
 from fairfl_flower.tasks import task_of
+
+# In rows.
+SMALL_SITE = 2000
 
 
 class Batch(NamedTuple):
@@ -103,16 +108,38 @@ class Examples:
         if key not in kept:
             if len(kept) >= 2 * len(self.data.rows):
                 kept.clear()
-            is_table = self.schema.kind == "table"
-            whole = (
-                unscaled(self.schema, inputs.iloc[self.rows]) if is_table else torch.tensor(inputs[self.rows])
-            )
+            whole = self._encoded() if self.schema.kind == "table" else torch.tensor(inputs[self.rows])
             kept[key] = whole.to(device)
         return kept[key]
 
+    def _encoded(self) -> torch.Tensor:
+        """Many small sites share one encoding of their table: it costs by the column, hardly by the row."""
+        source, features = self.data.source, _named(self.schema.features)
+        if len(self.data.pool) < min(SMALL_SITE, len(source.inputs) / 2):
+            if features not in source.encoded:
+                source.encoded.clear()
+                source.encoded[features] = None
+                # A bad cell is for the site that holds it to find.
+                with suppress(UserError):
+                    source.encoded[features] = unscaled(self.schema, source.inputs)
+            if (table := source.encoded[features]) is not None:
+                return table[torch.from_numpy(self.rows)]
+        return unscaled(self.schema, source.inputs.iloc[self.rows])
+
     @cached_property
     def _identity(self) -> tuple[object, ...]:
-        return self.schema.features, self.rows.tobytes()
+        return _named(self.schema.features), self.rows.tobytes()
+
+
+_last_named: tuple[object, str] = (None, "")
+
+
+def _named(features: tuple[Feature, ...]) -> str:
+    """Text keeps its hash. The features' would be worked out again for each batch."""
+    global _last_named
+    if (last := _last_named)[0] is not features:
+        last = _last_named = features, repr(features)
+    return last[1]
 
 
 def _stays_on(device: torch.device, source_bytes: int) -> bool:

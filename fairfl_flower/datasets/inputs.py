@@ -1,5 +1,6 @@
 """From what a reader returns to what a model takes: the same steps in training and afterwards."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,4 +33,9 @@ def scaled(schema: Schema, values: torch.Tensor) -> torch.Tensor:
 
 def per_channel(numbers: tuple[float, ...], batch: torch.Tensor) -> torch.Tensor:
     """Shaped to broadcast over the batch."""
-    return torch.tensor(numbers, device=batch.device).view(-1, *[1] * (batch.ndim - 2))
+    return _shaped(numbers, batch.ndim, batch.device)
+
+
+@lru_cache(maxsize=8)
+def _shaped(numbers: tuple[float, ...], axes: int, device: torch.device) -> torch.Tensor:
+    return torch.tensor(numbers, device=device).view(-1, *[1] * (axes - 2))

@@ -1,6 +1,6 @@
 """What a site without a privacy budget adds to its description, so that the sites can be compared."""
 
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field
@@ -8,9 +8,6 @@ from pydantic import Field
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.datasets.summaries import Attribute, Frozen, Moments
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # What exports write for "not measured". A site tells of no other value.
 MARKS = (-9999, -999, -99, -9, -1, 0, 9, 99, 999, 9999, 99999)
@@ -40,27 +37,25 @@ class Profile(Frozen):
         audited = tuple(attribute for attribute, _ in data.layout.audited)
         if data.source.kind != "table":
             return cls(audited=audited)
-        from fairfl_flower.datasets.tables.columns import is_numeric
+        from fairfl_flower.datasets.tables.cuts import Numbers
 
         piles = {
-            str(name): found
-            for name, column in data.source.inputs.iloc[data.rows["train"]].items()
-            if is_numeric(column) and (found := piles_in(_filled(column), fewest))
+            column.name: found
+            for column in data.source.columns.cut(data.rows["train"])
+            if isinstance(column, Numbers) and (found := piles_in(column.values, fewest))
         }
         return cls(with_rare=tuple(rare_categories(data, fewest, ())), piles=piles, audited=audited)
 
 
-def _filled(column: "pd.Series") -> np.ndarray:
-    values = column.to_numpy(float, na_value=np.nan)
-    return values[~np.isnan(values)]
-
-
 def piles_in(values: np.ndarray, fewest: int) -> Piles | None:
     """Each mark, and what remains without them, takes `fewest` values."""
-    present = {mark: int(np.count_nonzero(values == mark)) for mark in MARKS}
+    if len(values) < 2 * fewest:
+        return None
+    is_mark = values == np.array(MARKS, float)[:, None]
+    present = dict(zip(MARKS, is_mark.sum(axis=1).tolist(), strict=True))
     if max(present.values()) < fewest:
         return None
-    ordinary = values[~np.isin(values, MARKS)]
+    ordinary = values[~is_mark.any(axis=0)]
     if len(ordinary) < fewest or np.abs(ordinary).max() > MAX_MAGNITUDE:
         return None
     others = values[~np.isin(values, [mark for mark in MARKS if _stands_apart(mark, ordinary)])]
@@ -98,14 +93,13 @@ def rare_categories(
     """By column, those that under `fewest` training rows hold. The names stay at the site."""
     if data.source.kind != "table":
         return {}
-    from fairfl_flower.datasets.tables.columns import is_numeric, levels_of
+    from fairfl_flower.datasets.tables.cuts import Categories
 
-    frame: pd.DataFrame = data.source.inputs
     rare, rows = {}, np.concatenate([data.rows[split] for split in ("train", *held_out)])
-    for name, column in frame.items():
-        if not is_numeric(column):
-            codes, levels = levels_of(column.iloc[rows])
+    for column in data.source.columns.cut(rows):
+        if isinstance(column, Categories):
+            name, codes, levels, _ = column
             counts = np.bincount(codes[: len(data.rows["train"])] + 1, minlength=len(levels) + 1)[1:]
             if few := [level for level, count in zip(levels, counts, strict=True) if count < fewest]:
-                rare[str(name)] = few
+                rare[name] = few
     return rare

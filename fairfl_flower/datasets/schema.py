@@ -124,7 +124,7 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
     elif source.kind == "table":
         from fairfl_flower.datasets.tables.encoding import summarise
 
-        form = {"columns": [summarise(column, fewest) for _, column in source.inputs.iloc[train].items()]}
+        form = {"columns": [summarise(column, fewest) for column in source.columns.cut(train)]}
         untold = [each.name for each in form["columns"] if not (each.categories or each.moments.count)]
         if untold and not data.only_tests:
             notes += (

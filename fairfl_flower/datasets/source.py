@@ -1,6 +1,7 @@
 """What a reader returns."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from fairfl_flower.config.targets import FINDINGS, LABEL, TaskName
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from fairfl_flower.datasets.tables.cuts import Columns
 
 Kind = Literal["image", "signal", "table"]
 
@@ -50,6 +53,18 @@ class Source:
     @property
     def truth(self) -> np.ndarray:
         return self.labels if self.targets is None else self.targets
+
+    @cached_property
+    def columns(self) -> "Columns":
+        """Of a table."""
+        from fairfl_flower.datasets.tables.cuts import Columns
+
+        return Columns(self.inputs)
+
+    @cached_property
+    def encoded(self) -> dict[Any, Any]:
+        """A table's rows as a model's inputs, for one list of features."""
+        return {}
 
     @property
     def kind(self) -> Kind:

@@ -1,6 +1,9 @@
 """The default engine: the ServerApp here, and the ClientApp on the in-process Grid."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pkgutil import resolve_name
 
 import psutil
@@ -27,10 +30,20 @@ def run_locally(folder: RunFolder) -> None:
     elif known_only_here(folder.experiment.model_dump_json()):
         workers = 1
     server_app = resolve_name(SERVER_APP)
-    with local_grid(CLIENT_APP, sites, workers, fork=fork) as grid:
+    with old_objects_spared(), local_grid(CLIENT_APP, sites, workers, fork=fork) as grid:
         server_app(
             grid, Context(grid.run.run_id, SERVER_NODE, {}, RecordDict(), {"resume": str(folder.path)})
         )
+
+
+@contextmanager
+def old_objects_spared() -> Iterator[None]:
+    """The garbage collector would search PyTorch's objects again and again, and so copy them in a fork."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def import_for_forks(experiment: Experiment) -> None:

@@ -52,6 +52,7 @@ class RoundLoop:
         rounds = self.experiment.training.rounds
         self.strategy.summary()
         self.folder.clear_results()
+        self.folder.save_constants({site: each.model_dump() for site, each in self.descriptions.items()}, {})
         try:
             if self.finished < 0:
                 self.strategy.prepare_all(
@@ -137,7 +138,6 @@ class RoundLoop:
                 "model_sum": self.model_sum,
                 "scaling": scaling_to_keep(self.strategy.federation.schema),
                 "strategy": self.strategy.snapshot(),
-                "descriptions": {site: each.model_dump() for site, each in self.descriptions.items()},
                 "seconds": time.monotonic() - self.started,
                 "traffic": asdict(self.grid.traffic),
             }

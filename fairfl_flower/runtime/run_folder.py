@@ -32,7 +32,7 @@ from fairfl_flower.storage import (
     write_atomically,
     writing,
 )
-from fairfl_flower.trees import Tree
+from fairfl_flower.trees import Tree, Weights
 
 IDENTITY = Path("checkpoints", "experiment.safetensors")
 EVALUATION = Path("checkpoints", "evaluation.safetensors")
@@ -248,7 +248,24 @@ class RunFolder:
         return self.checkpoints / "server.safetensors"
 
     def load_checkpoint(self) -> Tree | None:
-        return load_state(self.checkpoint_file, "checkpoint") if self.checkpoint_file.exists() else None
+        """With the constants in it, where version 1 held them."""
+        if not self.checkpoint_file.exists():
+            return None
+        checkpoint = load_state(self.checkpoint_file, "checkpoint")
+        if "descriptions" in checkpoint:
+            return checkpoint
+        if not self._constants_file.exists():
+            raise Damaged(f"{self._constants_file} is missing. Restore it from a copy.")
+        constants = load_state(self._constants_file, "constants")
+        return constants | checkpoint | {"model": constants["model"] | checkpoint["model"]}
+
+    @property
+    def _constants_file(self) -> Path:
+        return self.checkpoints / "constants.safetensors"
+
+    def save_constants(self, descriptions: Tree, frozen: Weights) -> None:
+        """What no round changes, before the first checkpoint that leaves it out."""
+        save_state(self._constants_file, "constants", {"descriptions": descriptions, "model": frozen})
 
     def save_checkpoint(self, checkpoint: Tree) -> None:
         """It lists the files that only some runs have, so that the loss of one can be seen."""

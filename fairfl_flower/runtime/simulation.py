@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from flwr.app import Context, Message, UserConfig
@@ -11,6 +12,7 @@ from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fairfl_flower.clients.digests import require_same_data
+from fairfl_flower.clients.protocol import DESCRIBE
 from fairfl_flower.config.layers import parse_assignments
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.errors import Halted
@@ -25,6 +27,7 @@ from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.simulated_keys import simulated_keys
 from fairfl_flower.security.site_mod import STORAGE
 
+SMALL_MODELS_BYTES, MOST_UNDER_WAY = 4 << 20, 256
 NO_DIGESTS = (
     "Warning: this run began with a release that kept no digest of its data. Only what the sites told of it, "
     "such as sizes, classes and sums over training examples, can be checked: a changed test example cannot."
@@ -33,6 +36,23 @@ NO_DIGESTS = (
 
 class SimulatedGrid(SealedGrid):
     """Stops the run for a fault of the machine. To leave the site out instead would change the result."""
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterator[Message]:
+        """The window is there to bound memory, so it widens for a small model."""
+        messages, usual = iter(messages), self._window
+        if (first := next(messages, None)) is None:
+            return
+        size = sum(
+            len(each.data) for arrays in first.content.array_records.values() for each in arrays.values()
+        )
+        if size or first.metadata.message_type == DESCRIBE:
+            self._window = max(usual, min(SMALL_MODELS_BYTES // (size + 1), MOST_UNDER_WAY))
+        try:
+            yield from super().send_and_receive(chain([first], messages), timeout=timeout)
+        finally:
+            self._window = usual
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
         for reply in super().pull_messages(message_ids):

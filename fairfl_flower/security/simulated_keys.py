@@ -35,13 +35,15 @@ def simulated_keys(context: Context, sites: Sequence[str], state_root: Path) -> 
 def hosted_sites(context: Context) -> dict[str, Credentials]:
     """Sites are dealt to the nodes in turn, so an experiment runs the same on any number of nodes."""
     node, nodes = int(context.node_config["partition-id"]), int(context.node_config["num-partitions"])
-    entries = _entries(_folder(context))[node::nodes]
-    return {site: Credentials(bytes.fromhex(key), Path(folder)) for site, key, folder in entries}
+    return dict(_credentials(_folder(context))[node::nodes])
 
 
 @lru_cache(maxsize=1)
-def _entries(folder: Path) -> list[list[str]]:
-    return json.loads((folder / "sites.json").read_text())
+def _credentials(folder: Path) -> list[tuple[str, Credentials]]:
+    entries = json.loads((folder / "sites.json").read_text())
+    return [
+        (site, Credentials(bytes.fromhex(key), Path(home), short_lived=True)) for site, key, home in entries
+    ]
 
 
 def _folder(context: Context) -> Path:

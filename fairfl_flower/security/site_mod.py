@@ -20,7 +20,7 @@ from fairfl_flower.security.envelope import (
     proof_address,
     serialise,
 )
-from fairfl_flower.storage import storage_fault, write_atomically
+from fairfl_flower.storage import storage_fault, write_atomically, writing
 
 # Error codes that travel in clear, without any text.
 REFUSED, BROKEN, CRASHED = 100, 101, 102
@@ -39,6 +39,8 @@ class Credentials:
     folder: Path
     # A deployed site's release of this package, by which the server judges it. A simulated site has none.
     release: str = ""
+    # A simulated site's key ends with its run, so what guards that key need not outlast a power cut.
+    short_lived: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class SealingMod:
         request = deserialise(unseal(credentials.key, address, box))
         request[RECIPIENT] = ConfigRecord({"site": site})
         try:
-            _refuse_replay(credentials.folder / "sequence-v1" / str(context.run_id), sequence)
+            _refuse_replay(credentials, context.run_id, sequence)
             reply = serialise(app(Message(content=request, metadata=message.metadata), context).content)  # type: ignore[call-overload]
         except Refused:
             raise
@@ -109,8 +111,15 @@ def failure_in(record: Mapping[str, object]) -> Error:
     return Error(code, str(record.get("reason")))
 
 
-def _refuse_replay(path: Path, sequence: int) -> None:
+def _refuse_replay(credentials: Credentials, run: int, sequence: int) -> None:
     """The highest number seen is kept on disk, because a node forgets all else between messages."""
-    if path.exists() and sequence <= int(path.read_text()):
-        raise Refused("the message is a replay")
+    path = credentials.folder / f"sequence-v1/{run}"
+    if path.exists():
+        with writing(path), path.open("r+b", buffering=0) as file:
+            if sequence <= int(file.read()):
+                raise Refused("the message is a replay")
+            if credentials.short_lived:
+                file.seek(0)
+                file.write(b"%d" % sequence)
+                return
     write_atomically(path, str(sequence))

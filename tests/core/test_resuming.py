@@ -49,6 +49,7 @@ def test_every_stored_file_that_is_cut_short_is_named(stop):
         "rounds/1.safetensors",
         "rounds/2.safetensors",
         "server.safetensors",
+        "constants.safetensors",
         "sites/1/*/memory-2.safetensors",
         "sites/data.safetensors",
     ],

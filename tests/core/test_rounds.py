@@ -194,6 +194,7 @@ def test_updates_on_disk_and_a_narrow_window_change_nothing(quick_run, monkeypat
 
     monkeypatch.setattr("fairfl_flower.federation.spool.IN_MEMORY_BYTES", 1)
     monkeypatch.setattr("fairfl_flower.runtime.simulation.usable_cores", lambda: 1)
+    monkeypatch.setattr("fairfl_flower.runtime.simulation.SMALL_MODELS_BYTES", 0)
     monkeypatch.setattr(LocalGrid, "pull_messages", counting)
     assert_same_weights(quick_run(settings), expected)
     # After the hellos, which carry no model.

@@ -13,6 +13,7 @@ from fairfl_flower.datasets.disagreements import disagreements
 from fairfl_flower.datasets.profiles import Profile, piles_in
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.datasets.summaries import Moments
+from fairfl_flower.datasets.tables.cuts import Columns
 from fairfl_flower.datasets.tables.encoding import summarise
 from fairfl_flower.runtime.cross_check import cross_check
 from fairfl_flower.runtime.experiments import load_experiment
@@ -51,7 +52,7 @@ def described(frame):
         shares_test_set=False,
         kind="table",
         classes=sorted(set(frame.died.astype(str))),
-        columns=[summarise(column) for _, column in features.items()],
+        columns=[summarise(column) for column in Columns(features).cut(np.arange(len(features)))],
         profile=Profile(piles=piles),
     )
 

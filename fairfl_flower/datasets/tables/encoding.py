@@ -10,22 +10,21 @@ from fairfl_flower.datasets.names import columns_named, places, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.summaries import Column, Feature, Moments
 from fairfl_flower.datasets.tables.columns import as_text, find_column, is_numeric, levels_of
+from fairfl_flower.datasets.tables.cuts import Categories, Numbers
 from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.errors import UserError
 
 
-def summarise(column: pd.Series, fewest: int = MIN_ROWS_TOLD) -> Column:
-    name = str(column.name)
-    if not (filled := pd.notna(column.array)).any():
+def summarise(column: Numbers | Categories, fewest: int = MIN_ROWS_TOLD) -> Column:
+    name = column.name
+    if not len(column.values) if isinstance(column, Numbers) else column.empty:
         return Column(name=name, holds="nothing", missing=True)
-    if is_numeric(column):
-        values = column.to_numpy(float, na_value=np.nan)[filled]
-        moments = Moments.of(values) if len(values) >= fewest else Moments()
-        return Column(name=name, holds="numbers", moments=moments, missing=len(values) < len(column))
-    codes, levels = levels_of(column)
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    common = tuple(level for level, count in zip(levels, counts, strict=True) if count >= fewest)
-    return Column(name=name, holds="text", categories=common, missing=bool((codes < 0).any()))
+    if isinstance(column, Numbers):
+        moments = Moments.of(column.values) if len(column.values) >= fewest else Moments()
+        return Column(name=name, holds="numbers", moments=moments, missing=column.missing)
+    gaps, *counts = np.bincount(column.codes + 1, minlength=len(column.levels) + 1).tolist()
+    common = tuple(level for level, count in zip(column.levels, counts, strict=True) if count >= fewest)
+    return Column(name=name, holds="text", categories=common, missing=gaps > 0)
 
 
 def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
