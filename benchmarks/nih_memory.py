@@ -2,8 +2,8 @@
 
     python benchmarks/nih_memory.py data/nih
 
-Memory is the proportional set size (PSS) summed over the command and its workers. That counts the pages of
-the mapped cache once, although the system may drop them at any time; "anonymous" leaves mapped files out.
+Memory is the proportional set size (PSS) summed over the command and its workers. "anonymous" leaves out
+mapped files, which are the libraries and the part of the cache that is being read.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from pathlib import Path
 import psutil
 
 IMAGES = 112_120
-TARGET_GB = 4
+TARGET_GB = 2
 SAMPLE_SECONDS = 0.2
 RECIPE = Path(__file__).parents[1] / "datasets" / "nih-chest-xray.yaml"
 

@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import sys
@@ -28,10 +29,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not (item.path.parent.name == "deploy" and item.get_closest_marker("slow")))
 
 
+def pytest_collection_finish():
+    """Otherwise the collector goes through every library's objects again and again."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
+def private_cache(tmp_path_factory, worker_id):
+    """One for all workers, so that each data set is decoded once."""
+    own = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str((own if worker_id == "master" else own.parent) / "cache"))
         yield
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import mmap
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +19,8 @@ from fairfl_flower.errors import UserError
 CACHE_VERSION = 2
 # Entries hold patients' data, so they do not stay for ever.
 KEPT_DAYS = 30
+# A mapped file up to this size may stay in a process's memory.
+RESIDENT_BYTES = 256 << 20
 
 Decode = Callable[[int], np.ndarray]
 
@@ -55,6 +58,15 @@ def decode_once(
             f"Cannot write the cache in {folder}: {error.strerror}. "
             "Set XDG_CACHE_HOME to a folder that is yours and has room."
         ) from error
+
+
+def rows_of(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`inputs[rows]`. A large map then gives back the pages read, which would add up to all of it."""
+    chosen = inputs[rows]
+    is_read_only_map = isinstance(inputs, np.memmap) and inputs.mode == "r"
+    if is_read_only_map and inputs.nbytes > RESIDENT_BYTES and hasattr(inputs.base, "madvise"):
+        inputs.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+    return chosen
 
 
 def decode_each(names: Sequence[str], decode: Decode, keep: Callable[[np.ndarray], object]) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from fairfl_flower.datasets.cache import rows_of
 from fairfl_flower.datasets.inputs import per_channel, scaled, unscaled
 from fairfl_flower.datasets.names import places
 from fairfl_flower.datasets.schema import Schema
@@ -93,7 +94,7 @@ class Examples:
             in_bytes = schema.kind == "image" and values.dtype == torch.uint8
             values = values.float().div_(255) if in_bytes else values.float()
         else:
-            values = unscaled(schema, self.data.source.inputs[self.rows[chosen]]).to(device)
+            values = unscaled(schema, rows_of(self.data.source.inputs, self.rows[chosen])).to(device)
         if schema.kind == "image":
             return sense(values, sensor, generator)
         if sensor.noise_std:

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS, TaskName
+from fairfl_flower.datasets.cache import rows_of
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import column_key, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
@@ -249,7 +250,7 @@ def _channels(data: SiteData) -> list[Moments]:
     in_bytes = source.kind == "image" and source.inputs.dtype == np.uint8
     chunks = []
     for start in range(0, len(sample), step):
-        values = source.inputs[sample[start : start + step]] / (255 if in_bytes else 1)
+        values = rows_of(source.inputs, sample[start : start + step]) / (255 if in_bytes else 1)
         if not (np.abs(values) <= MAX_MAGNITUDE).all():
             raise UserError(f"The signals of {data.name} hold NaN or an infinity. Fill or remove the gaps.")
         chunks.append([Moments.of(channel) for channel in values.swapaxes(0, 1)])

@@ -73,7 +73,7 @@ def test_ray_returns_a_failed_runs_status(tmp_path):
         "class Broken(Method):\n"
         "    local = Site\n"
     )
-    settings = SETTINGS | {"strategy.name": "mine:Broken"}
+    settings = QUICK | {"strategy.name": "mine:Broken"}
     done = run_leaving_no_process("run", *as_flags(settings), "--engine", "ray", "--out", "run", cwd=tmp_path)
     assert done.returncode == 1
     assert "site-0: ValueError: patient-4711" in done.stderr

@@ -135,7 +135,8 @@ def test_a_changed_signal_is_noticed(federation, monkeypatch):
 
 
 @pytest.mark.parametrize("own", [OWN | {"patient": "person"}, PICTURES])
-def test_a_snapshot_equals_what_was_read_and_may_be_deleted(federation, readings, own):
+def test_a_snapshot_equals_what_was_read_and_may_be_deleted(federation, readings, own, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     bundle = federation.bundle("north")
     table = clinic(50).assign(person=np.arange(50) // 2, note=["a", None] * 25, empty=None)
     saved(table.mask((table.index.to_numpy()[:, None] == 3) & (table.columns == "age")), bundle / "stays.csv")

@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
-from fairfl_flower.datasets.cache import cache_root, decode_once
+from fairfl_flower.datasets.cache import cache_root, decode_once, rows_of
 from fairfl_flower.errors import UserError
 from tests.support import ROOT
 
@@ -41,6 +42,17 @@ def test_items_are_decoded_once_into_a_private_map(file, folder):
     assert again[:, 0, 0].tolist() == [1, 2]
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.glob("*.npy"))] == [0o700, 0o600]
     assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads Linux's table of mapped pages")
+@pytest.mark.parametrize(("limit", "stays"), [(1 << 20, True), (1 << 10, False)])
+def test_a_large_entry_does_not_stay_in_memory_once_read(monkeypatch, limit, stays):
+    monkeypatch.setattr("fairfl_flower.datasets.cache.RESIDENT_BYTES", limit)
+    items = decode_once(list("abcd"), lambda index: np.full(5000, index), files=[], settings={})
+    for _ in range(2):
+        assert rows_of(items, np.array([3, 1])).tolist() == [[3] * 5000, [1] * 5000]
+    (mapped,) = (each for each in psutil.Process().memory_maps() if each.path == str(items.filename))
+    assert (mapped.rss > 0) == stays
 
 
 def test_a_changed_file_or_setting_is_decoded_again(file):
