@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
-    from fairfl_flower.report.lead import Statement
+    from fairfl_flower.report.statement import Statement
     from fairfl_flower.report.summary import Site, Summary
 
 # Without markup, so that a group named "[red]" stays text.
@@ -104,8 +104,9 @@ def percent(rate: float | None) -> str:
 def print_results(summary: dict[str, Any]) -> None:
     from fairfl_flower.report.breakdown import Breakdown
     from fairfl_flower.report.findings import absences
-    from fairfl_flower.report.lead import how_tested, lead
+    from fairfl_flower.report.lead import lead
     from fairfl_flower.report.naming import Naming
+    from fairfl_flower.report.overall import how_tested
     from fairfl_flower.report.summary import Summary
 
     run = Summary.model_validate(summary)

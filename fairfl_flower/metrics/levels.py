@@ -1,7 +1,7 @@
 """A site's results for each level of one attribute, such as women and men."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,6 +16,21 @@ from fairfl_flower.trees import Tree
 def with_missing(name: str, levels: Sequence[str]) -> tuple[str, ...]:
     """And a last level, for the examples without a value."""
     return (*levels, f"{name} missing" if "missing" in map(str.casefold, levels) else "missing")
+
+
+def attribute_tables(
+    results: SiteResults,
+    attributes: Mapping[str, Sequence[str]],
+    table: Callable[[SiteResults, Sequence[str], np.ndarray], Tree],
+) -> Tree:
+    """For each attribute and audit. `table` takes the results, the levels, and each stratum's level."""
+    sizes = [len(levels) for levels in attributes.values()]
+    places = np.unravel_index(np.arange(math.prod(sizes)), sizes or 1)
+    tables = {name: table(results, levels, places[k]) for k, (name, levels) in enumerate(attributes.items())}
+    for name, audit in results.audits.items():
+        levels = with_missing(name, audit.levels)
+        tables[name] = table(audit.results, levels, np.arange(len(levels)))
+    return tables
 
 
 def pooled_figures(

@@ -8,7 +8,7 @@ from typing import Self
 from fairfl_flower.metrics.gaps import ALPHA
 from fairfl_flower.report.formats import counted, listed, score, signed
 from fairfl_flower.report.joining import MEASURES, Change, Place, SiteChanges
-from fairfl_flower.report.lead import Statement
+from fairfl_flower.report.statement import Statement
 
 # With more sites, a chart has them all, and the table those who lose most surely.
 MAX_ROWS, MAX_NAMED = 15, 6

@@ -9,7 +9,8 @@ from fairfl_flower.metrics.gaps import Tally
 from fairfl_flower.report import privacy
 from fairfl_flower.report.breakdown import Breakdown, Row
 from fairfl_flower.report.formats import counted, interval, listed, percent, score
-from fairfl_flower.report.lead import how_decided, how_tested, lead
+from fairfl_flower.report.lead import lead
+from fairfl_flower.report.overall import how_decided, how_tested
 from fairfl_flower.report.summary import reading
 from fairfl_flower.spreadsheet import read_csv
 

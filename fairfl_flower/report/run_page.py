@@ -16,7 +16,8 @@ from fairfl_flower.report.charts import Axis
 from fairfl_flower.report.curves import trace_figures, validation_figure
 from fairfl_flower.report.formats import HEADINGS, SCORES_IN_WORDS, counted, label, plain
 from fairfl_flower.report.layout import MAX_LISTED, render
-from fairfl_flower.report.lead import how_decided, how_tested, lead
+from fairfl_flower.report.lead import lead
+from fairfl_flower.report.overall import how_decided, how_tested
 from fairfl_flower.report.results_template import SHAREABLE_PAGE
 from fairfl_flower.report.run import RunFiles
 from fairfl_flower.report.run_template import RUN_PAGE

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.diagnostic import positive_class
 from fairfl_flower.metrics.fairness import AgainstGuessing, against_guessing
-from fairfl_flower.metrics.levels import level_table, pooled_figures, with_missing
+from fairfl_flower.metrics.levels import attribute_tables, level_table, pooled_figures
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.tasks.task import Task
@@ -63,17 +63,9 @@ class Classification(Task):
     def summary(
         self, results: SiteResults, attributes: Mapping[str, Sequence[str]], positive: int | None
     ) -> Tree:
-        strata, table = (
-            np.arange(len(self.strata)),
-            partial(level_table, classes=self.classes, positive=positive),
-        )
-        places = np.unravel_index(strata, [len(levels) for levels in attributes.values()] or 1)
-        tables = {
-            name: table(results, levels, places[k]) for k, (name, levels) in enumerate(attributes.items())
-        }
-        for name, audit in results.audits.items():
-            levels = with_missing(name, audit.levels)
-            tables[name] = table(audit.results, levels, np.arange(len(levels)))
+        strata = np.arange(len(self.strata))
+        table = partial(level_table, classes=self.classes, positive=positive)
+        tables = attribute_tables(results, attributes, table)
         found = super().summary(results, attributes, positive)
         _, figures = pooled_figures(results, strata >= 0, positive)
         crossing = {"strata": table(results, self.strata, strata)} if len(attributes) > 1 else {}

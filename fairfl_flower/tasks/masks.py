@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.levels import with_missing
+from fairfl_flower.metrics.levels import attribute_tables
 from fairfl_flower.metrics.ranking import rate
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.tasks.lesion_sizes import MEDIUM, SIZES, lesion_shares, size_of
@@ -82,20 +82,13 @@ class Masks(Task):
         found, strata = super().summary(results, attributes, positive), np.arange(len(self.strata))
         for cell in found["groups"].values():
             cell |= {"dice": cell["tpr"], "auc": None, "fpr": None, "ppv": None, "npv": None, "intervals": {}}
-        places = np.unravel_index(strata, [len(levels) for levels in attributes.values()] or 1)
-        tables = {
-            name: _table(results, levels, places[k]) for k, (name, levels) in enumerate(attributes.items())
-        }
-        for name, audit in results.audits.items():
-            levels = with_missing(name, audit.levels)
-            tables[name] = _table(audit.results, levels, np.arange(len(levels)))
         whole = _figures(results.restratified(0 * strata, 1).counts)
         return found | {
             "dice": whole["dice"],
             "with_lesion": whole["with_lesion"],
             "empty": whole["empty"],
             "ci": found["ci"] | whole["ci"],
-            "attributes": tables,
+            "attributes": attribute_tables(results, attributes, _table),
         }
 
 
