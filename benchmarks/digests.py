@@ -45,6 +45,8 @@ CASES = {name: (name, {}) for name in PLAIN.split()} | {
     "bounded-group-loss": ("bounded-group-loss", {"strategy.zeta": 0.3}),
     "long-term-fairness": ("long-term-fairness", {"training.participation": 0.5}),
     "reputation": ("reputation", {"strategy.warm_up_rounds": 2}),
+    "drfa": ("drfa", {"training.participation": 0.5}),
+    "fedrobust": ("fedrobust", {}),
     "scaffold": ("scaffold", {}),
     "scaffold, uniform": (
         "scaffold",

@@ -119,10 +119,12 @@ def fedavg(tmp_path_factory):
     [
         ("tests.methods.plugins:AFLFromSizes", {"gamma": 0}, 2),
         ("bounded-group-loss", {"b": 0}, 2),
+        ("drfa", {"gamma": 0}, 2),
         ("fairfed", {"beta": 0}, 2),
         ("fedminmax", {"eta": 0}, 2),
         ("fedntd", {"beta": 0}, 2),
         ("fedprox", {"mu": 0}, 2),
+        ("fedrobust", {"shift_lr": 0}, 2),
         ("gifair", {"strength": 0}, 2),
         ("incentive", {}, 2),
         ("long-term-fairness", {}, 2),

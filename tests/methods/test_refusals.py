@@ -26,6 +26,7 @@ from tests.methods.runs import strategy
         (strategy("fairfed", positive_class="cat"), "no class 'cat'"),
         (strategy("fairfed", positive_class=1), "Set dataset.groups too"),
         (strategy("fedntd", tau=0), "strategy.tau: should be greater than 0"),
+        (strategy("fedrobust", penalty=10), "shift_lr must be under 1 / penalty"),
         (strategy("afl", gama=1), "Did you mean 'gamma'"),
     ],
 )

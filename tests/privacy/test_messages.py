@@ -39,6 +39,8 @@ FIELDS = {
     "fit.update.extra.loss": "training counts",
     "fit.update.extra.breach.*": "validation counts",
     "fit.update.extra.change.*": "training steps",
+    "fit.update.extra.snapshot.*": "training steps",
+    "training_loss.loss": "training counts",
     "fit.update.parts.scaffold.change.*": "training steps",
     "likelihoods.likelihoods": "group sizes",
     "group_sizes.sizes": "group sizes",

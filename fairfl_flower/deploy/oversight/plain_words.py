@@ -31,6 +31,7 @@ QUERIES = {
     "profile": "the number of training records in each group, and images' mean brightness and sharpness",
     "imitations": "the noise or blur that makes this site's images look like another's",
     "scores": "how many validation records each of several models predicts right",
+    "training_loss": "the mean loss of a model on the training records",
     "context": "the speed that the experiment gives this site",
 }
 
