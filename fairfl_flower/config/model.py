@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Name, Section
 
 
@@ -27,3 +28,6 @@ class ModelSettings(Section):
     """BatchNorm layers are kept, replaced by GroupNorm, or frozen with their statistics. `privacy.epsilon`
     turns `keep` into `frozen` for a model that has starting weights or is frozen, and otherwise into
     `group`."""
+    decoder: Literal["full", "light"] = if_given("full")
+    """For masks on a ResNet or timm encoder. `light` is narrower and leaves out the finest of four or more
+    feature maps, so it trains faster and draws smoother outlines."""

@@ -67,7 +67,11 @@ def build_model(
             file = None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(keyed_seed(seed, "decoder"))
-            model = segmenter.Segmenter(model, settings.name, shape, classes)
+            model = segmenter.Segmenter(model, settings.name, shape, classes, settings.decoder == "light")
+    elif settings.decoder == "light":
+        raise UserError(
+            f"model.decoder is for masks drawn on {', '.join(ENCODERS)} or timm/<name>. Remove it."
+        )
     if file:
         transfer.load_file(model, file, settings.name, shape)
     if settings.freeze:

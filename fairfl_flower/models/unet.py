@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.functional import interpolate, max_pool2d
 
-from fairfl_flower.models.segmenter import favour_background
+from fairfl_flower.models.decoders import favour_background
 from fairfl_flower.models.shapes import require_images
 
 WIDTHS = (16, 32, 64, 128)
