@@ -8,6 +8,7 @@ taken many times from the same weights, and the server guesses from each noised 
 There are 128 canaries, each an image with one lit pixel of its own, and the site holds half of them. The
 weights send a canary's whole gradient, far longer than the bound, into a column of its own. So each step is
 64 independent trials with a canary and 64 without, and none could show more than it does.
+In the last cases each canary is a patient with 20 such records.
 """
 
 import argparse
@@ -100,7 +101,7 @@ CASES = {
 }
 
 
-def audit(case, epsilon, steps, rows=1):
+def audit(case, epsilon, steps, rows=1, unit="record"):
     """The epsilons that the run prints, and the lower bound that the server can show."""
     settings = {
         "dataset": {"name": f"{__name__}:load", "split": "split", "patient": "patient"},
@@ -108,7 +109,7 @@ def audit(case, epsilon, steps, rows=1):
         "model.name": "mlp",
         "strategy.name": f"{__name__}:Audited",
         "training": {"rounds": 1, "local_epochs": 1, "batch_size": 4096},
-        "privacy": {"epsilon": epsilon, "delta": DELTA, "max_grad_norm": BOUND},
+        "privacy": {"epsilon": epsilon, "delta": DELTA, "max_grad_norm": BOUND, "unit": unit},
         "runtime": {"workers": 1, "device": "cpu"},
     }
     spend = Curator.spend
@@ -126,6 +127,8 @@ def audit(case, epsilon, steps, rows=1):
     calibration, scored = np.split(np.array(scores), [round(CALIBRATION * steps)])
     return {
         "case": case,
+        "unit": unit,
+        "records_each": rows,
         "printed": printed["epsilon"],
         "printed_for_training": printed["training"]["epsilon"],
         "lower_bound": float(shown_by(scored, best_threshold(calibration))),
@@ -153,11 +156,15 @@ def lower_bound(hits, false_alarms, trials):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--csv", type=Path, default=RESULTS)
     arguments = parser.parse_args()
-    runs = [*((case, 1) for case in CASES), ("product", 4)]
-    table = pd.DataFrame([audit(case, epsilon, arguments.steps) for case, epsilon in runs]).round(3)
+    records = [*((case, 1) for case in CASES), ("product", 4)]
+    found = [audit(case, epsilon, arguments.steps) for case, epsilon in records]
+    # A step takes longer, so there are fewer.
+    patients = [(1, "record"), (1, "patient"), (4, "patient")]
+    found += [audit("product", epsilon, arguments.steps // 3, 20, unit) for epsilon, unit in patients]
+    table = pd.DataFrame(found).round(3)
     table.to_csv(arguments.csv, index=False)
     print(table.to_string(index=False))
 

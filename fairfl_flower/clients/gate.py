@@ -4,8 +4,8 @@ Nothing outside it holds a record, so no other code's reply or error can depend 
 
 1. A run is admitted by its settings and the ledger, before anything is read.
 2. The site describes its data once, with noise. A schema is checked against that description alone.
-3. A method reaches the records only through `PrivateRelease`, which bounds each record's part in a sum,
-   passes over a record on which the computation fails, and adds the noise.
+3. A method reaches the records only through `PrivateRelease`, which bounds each record's or patient's
+   part in a sum, passes over a record on which the computation fails, and adds the noise.
 4. Noise that was drawn is charged, also when the request then fails.
 5. An error's text stays at the site, unless it is a `Refusal`.
 """
@@ -82,6 +82,8 @@ class Gate(Records):
         try:
             if self.experiment.privacy.epsilon is None:
                 raise Refusal("It has a privacy budget, so it joins only runs that set privacy.epsilon.")
+            if self.limits.unit == "patient" and self.experiment.privacy.unit != "patient":
+                raise Refusal("Its budget is for patients, so it joins only runs with privacy.unit: patient.")
             require_cover(self.experiment, self.halves)
             yield
         except Refusal:

@@ -7,8 +7,8 @@ from typing import Self
 
 from fairfl_flower.clients.halves import Halves
 from fairfl_flower.config import Experiment
-from fairfl_flower.config.privacy import SiteLimits
-from fairfl_flower.datasets.splitting.splits import SiteData, crossing_splits
+from fairfl_flower.config.privacy import SiteLimits, Unit
+from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.accounting import Charge
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.description import describe_privately, planned_for
@@ -16,6 +16,7 @@ from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.ledger import Ledger
 from fairfl_flower.privacy.plan import Planned, plan_statistics, plan_training
 from fairfl_flower.privacy.splits import drawn_apart, given_splits, marked_splits, planned_sizes
+from fairfl_flower.privacy.units import in_one_split_each, one_record_each
 from fairfl_flower.trees import Tree
 
 # Not in the settings' schema, so that a stored run with another value still opens.
@@ -51,6 +52,7 @@ class PrivateRun:
     description: Tree
     # The splits that are not drawn. Version 1 of the site state does not hold them.
     given: list[str] | None = None
+    unit: Unit = "record"
 
     @classmethod
     def begin(
@@ -63,13 +65,17 @@ class PrivateRun:
         min_count: int,
         notes: tuple[str, ...],
     ) -> Self:
-        dataset, secret = experiment.dataset, secrets.token_hex(32)
+        dataset, unit, secret = experiment.dataset, experiment.privacy.unit, secrets.token_hex(32)
+        if unit == "patient":
+            data = in_one_split_each(data)
         opening = [*planned_sizes(data, dataset), *planned_for(data.source)]
         plan = plan_statistics(experiment, [*opening, *planned])
-        curator = Curator(ledger, limits, secrets.token_hex(16), plan)
+        curator = Curator(ledger, limits, secrets.token_hex(16), plan, unit)
         with curator.charging():
             given = given_splits(data, dataset, curator)
-            told = describe_privately(drawn_apart(data, dataset, secret, given), curator, min_count)
+            drawn = drawn_apart(data, dataset, secret, given)
+            described = {"train": one_record_each(data, drawn.rows["train"], unit)}
+            told = describe_privately(replace(drawn, rows=drawn.rows | described), curator, min_count)
         plan.append(plan_training(experiment, plan, told.examples))
         if dataset.split and "test" not in given:
             notes += ("Too few rows marked as test stand out from the privacy noise, so more are drawn.",)
@@ -81,19 +87,20 @@ class PrivateRun:
             [charge.model_dump() for charge in plan],
             told.model_copy(update=added).model_dump(),
             given,
+            unit,
         )
 
     def to_tree(self) -> Tree:
         return asdict(self)
 
     def curator(self, ledger: Ledger, limits: SiteLimits) -> Curator:
-        return Curator(ledger, limits, self.run, [Charge(**each) for each in self.plan])
+        return Curator(ledger, limits, self.run, [Charge(**each) for each in self.plan], self.unit)
 
     def splits_of(self, data: SiteData, experiment: Experiment) -> SiteData:
         """The same for every request. A record that moved to another split would be paid for in only one."""
-        if (given := self.given) is None:
-            given, crossing = marked_splits(data), crossing_splits(data.layout)
-            data = replace(data, pool=data.pool[~crossing[data.pool]])
+        given = marked_splits(data) if self.given is None else self.given
+        if self.given is None or self.unit == "patient":
+            data = in_one_split_each(data)
         if self.fingerprint != _fingerprint(data, experiment):
             raise Refusal("Its data or the settings have changed since the run began. Start a new run.")
         return drawn_apart(data, experiment.dataset, self.secret, given)

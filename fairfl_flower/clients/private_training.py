@@ -28,11 +28,12 @@ if TYPE_CHECKING:
 def train_privately(local: "Local", release: PrivateRelease) -> None:
     """An example's gradient is clipped and then weighted, since clipping would undo a weight on its loss.
 
-    The noise is set for the largest weight, so every record has the same guarantee or a better one.
+    The noise is set for the largest weight, so every record has the same guarantee or a better one. Where
+    the unit is a patient, patients are sampled, and each adds the mean of their records' clipped gradients.
     """
     experiment, model, examples = local.experiment, local.model, release.splits["train"]
     schema, bound = examples.schema, experiment.privacy.max_grad_norm
-    task = task_of(schema)
+    task, owners = task_of(schema), release.owners(examples)
     expected_size = release.curator.planned(TRAINING).sampling_rate * len(local.train)
     clipped_sum = trial_step(
         with_own_weights(local, schema),
@@ -56,11 +57,13 @@ def train_privately(local: "Local", release: PrivateRelease) -> None:
     def weighted_sum(chosen: np.ndarray) -> list[torch.Tensor]:
         batch, weights = local.weigh(augmented(batch_of(examples, chosen, sensor), schema, changes, draws))
         weights = weights.to(local.device, torch.float32).nan_to_num(0).clamp(0, largest)
+        if release.curator.unit == "patient":
+            weights = weights * torch.from_numpy(owners.shares[chosen]).to(local.device)
         return clipped_sum(model, batch.inputs, batch.labels, weights, bound, task.losses)
 
     model.train()
     for _ in range(steps):
-        chosen = shuffled(poisson_sample(len(examples), terms.sampling_rate))
+        chosen = shuffled(owners.records_of(poisson_sample(len(owners), terms.sampling_rate)))
         std = terms.noise_multiplier * bound * largest
         sums = [gaussian(std, *parameter.shape).to(local.device) for parameter in parameters]
         for parts in without_failures(weighted_sum, chosen):

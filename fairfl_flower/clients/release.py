@@ -22,6 +22,7 @@ from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.plan import DECISION_SCORES, GROUP_SIZES, counts_of
 from fairfl_flower.privacy.scores import as_score_counts, binned, summed_losses
+from fairfl_flower.privacy.units import Owners, group_sizes
 from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.tasks import task_of
 from fairfl_flower.tasks.findings import Findings
@@ -99,7 +100,7 @@ class Guarded:
 
 @dataclass(kw_only=True)
 class PrivateRelease(Release):
-    """Takes the `Guarded` splits that the hooks hold."""
+    """Takes the `Guarded` splits that the hooks hold. What it says of a record holds for a patient too."""
 
     private: ClassVar[bool] = True
     curator: Curator
@@ -122,7 +123,7 @@ class PrivateRelease(Release):
             true = task.tally(found, labels, part.groups, losses)
             return np.array([true.correct, true.n - true.correct, true.loss])
 
-        sums = _total(examples, tally)
+        sums = self._total(examples, tally)
         (hits, misses, loss), std = self.curator.noised(what, sums, sensitivity, coarser=coarser)
         return self._rounded(hits, misses, cap * loss, std, cap)
 
@@ -152,7 +153,9 @@ class PrivateRelease(Release):
         if not (len(task.classes) == 2 and task.has_scores and (coarser := self._finest(what))):
             return SiteResults(self.closing_counts(examples, lambda part: decide(logits(part).double())))
 
-        sums = _total(self._unguarded(examples, what), lambda part: _two_class_sums(part, logits(part), rule))
+        sums = self._total(
+            self._unguarded(examples, what), lambda part: _two_class_sums(part, logits(part), rule)
+        )
         noised, std = self.curator.noised(what, sums, math.sqrt(2), coarser=coarser)
         return self._of_two_classes(noised, std, task.loss_cap)
 
@@ -164,7 +167,7 @@ class PrivateRelease(Release):
         def tally(part: Examples) -> np.ndarray:
             return np.array([_two_class_sums(*each) for each in questions(part, logits(part), rule)])
 
-        sums = _total(examples, tally)
+        sums = self._total(examples, tally)
         noised, std = self.curator.noised(counts_of("test"), sums, math.sqrt(2 * len(sums)), coarser=coarser)
         answers = [self._of_two_classes(each, std, task.loss_cap) for each in noised]
         losses = [each.counts.loss[len(task.strata) :] for each in answers[:-1]]
@@ -185,7 +188,7 @@ class PrivateRelease(Release):
         if not (coarser := self._finest(what)):
             return None
         bins, std = self.curator.noised(
-            what, _total(self._unguarded(examples, what), tally), 1, coarser=coarser
+            what, self._total(self._unguarded(examples, what), tally), 1, coarser=coarser
         )
         return (
             None if self.min_count and bins.sum(axis=1).min() < self.min_count else as_score_counts(bins, std)
@@ -205,7 +208,7 @@ class PrivateRelease(Release):
         what, count = DECISION_SCORES.what, len(examples.schema.classes)
         if not (coarser := self._finest(what)):
             return [None] * count
-        sums = _total(self._unguarded(examples, what), tally)
+        sums = self._total(self._unguarded(examples, what), tally)
         noised, std = self.curator.noised(what, sums, math.sqrt(count), coarser=coarser)
         return [
             None if self.min_count and bins.sum(axis=1).min() < self.min_count else as_score_counts(bins, std)
@@ -218,7 +221,8 @@ class PrivateRelease(Release):
     def group_sizes(self, examples: Any) -> np.ndarray:
         what = GROUP_SIZES.what
         sensitivity = math.sqrt(task_of(examples.schema).most_groups)
-        sizes, std = self.curator.noised(what, self._unguarded(examples, what).group_sizes, sensitivity)
+        sums = group_sizes(self._unguarded(examples, what), self.curator.unit)
+        sizes, std = self.curator.noised(what, sums, sensitivity)
         return np.rint(sizes * (sizes >= max(STANDS_OUT * std, self.min_count))).astype(np.int64)
 
     def mean(self, what: str, examples: Any, statistic: Statistic) -> np.ndarray:
@@ -226,12 +230,22 @@ class PrivateRelease(Release):
             """So a row is at most half as long, and the noised size's error counts for less."""
             return np.nan_to_num(_rows(part, statistic) - 0.5).clip(-0.5, 0.5).sum(axis=0)
 
-        sums = _total(self._unguarded(examples, what), centred)
+        sums = self._total(self._unguarded(examples, what), centred)
         total, _ = self.curator.noised(what, sums, math.sqrt(len(sums)) / 2)
         return (total / len(examples) + 0.5).clip(0, 1)
 
     def settle(self) -> None:
         self.curator.settle()
+
+    def owners(self, examples: Examples) -> Owners:
+        return Owners.of(examples.data, examples.rows, self.curator.unit)
+
+    def _total(self, examples: Examples, sums: Callable[[Examples], np.ndarray]) -> np.ndarray:
+        """Of the records on which `sums` works. Its shape, and whether it raises, come from stand-ins."""
+        total = np.zeros(sums(stand_ins(examples)).shape)
+        for share, positions in self.owners(examples).by_share():
+            total += share * sum(without_failures(lambda chosen: sums(only(examples, chosen)), positions))
+        return total
 
     def _unguarded(self, examples: Guarded, what: str) -> Examples:
         if (split := self.curator.planned(what).split) != examples.split:
@@ -250,13 +264,6 @@ def _two_class_sums(part: Examples, logits: torch.Tensor, rule: Rule | None) -> 
 def least_shown(noise_multiplier: float) -> float:
     """Of a group's noised examples. Its hits and misses each have noise of root 2 times the multiplier."""
     return STANDS_OUT * 2 * noise_multiplier
-
-
-def _total(examples: Examples, sums: Callable[[Examples], np.ndarray]) -> np.ndarray:
-    """Of the records on which `sums` works. Its shape, and whether it raises, come from stand-ins."""
-    nothing = np.zeros(sums(stand_ins(examples)).shape)
-    parts = without_failures(lambda positions: sums(only(examples, positions)), np.arange(len(examples)))
-    return sum(parts, nothing)
 
 
 def _rows(examples: Examples, statistic: Statistic) -> np.ndarray:

@@ -1,11 +1,12 @@
 """`privacy`: what an experiment asks for, and what a site allows whatever is asked."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from fairfl_flower.config.section import Section
 
+Unit = Literal["record", "patient"]
 Delta = Annotated[float, Field(ge=1e-12, le=0.01)]
 # A group with fewer examples than this in a split is left out of what the site reports.
 MinCount = Annotated[int, Field(ge=0)]
@@ -16,6 +17,9 @@ class PrivacySettings(Section):
     """Turns on differential privacy. It is each site's total for all that it releases in the run."""
     delta: Delta = 1e-5
     """The delta of the (epsilon, delta) guarantee. Keep it well under one over a site's number of records."""
+    unit: Unit = "record"
+    """What `epsilon` protects: one record, or all records of one `dataset.patient`. With `patient`, batch
+    sizes and all reported counts are of patients, and each of a patient's k records counts for 1/k."""
     max_grad_norm: PositiveFloat = 1
     """The L2 norm to which DP-SGD clips each gradient."""
     likelihood_epsilon: float | None = Field(default=None, ge=0)
@@ -34,6 +38,8 @@ class PrivacySettings(Section):
     def _one_or_the_other(self) -> Self:
         if self.epsilon is not None and self.likelihood_epsilon is not None:
             raise ValueError("epsilon covers the likelihoods too, so remove likelihood_epsilon")
+        if self.epsilon is None and self.unit == "patient":
+            raise ValueError("unit protects nobody without epsilon")
         return self
 
 
@@ -44,6 +50,9 @@ class SiteLimits(Section):
     """The site's budget for all runs together. The site then joins only runs with `privacy.epsilon`."""
     delta: Delta = 1e-5
     """The delta of that budget."""
+    unit: Unit = "record"
+    """With `patient`, the site joins only runs with `privacy.unit: patient`. It needs a budget, and the
+    site's own `dataset.patient`."""
     min_count: MinCount = 0
     """A group with fewer examples in a split is left out of what the site reports."""
     classes: list[str] = Field(default_factory=list)
@@ -56,6 +65,8 @@ class SiteLimits(Section):
     def _delta_needs_epsilon(self) -> Self:
         if self.epsilon is None and self.delta != type(self).model_fields["delta"].default:
             raise ValueError("delta sets no budget without epsilon")
+        if self.epsilon is None and self.unit == "patient":
+            raise ValueError("unit protects nobody without epsilon")
         if self.epsilon is None and (self.classes or self.values):
             raise ValueError("classes and values hide nothing without epsilon")
         return self

@@ -20,8 +20,9 @@ from fairfl_flower.deploy.bundle import Bundle, SiteFile
 from fairfl_flower.deploy.own_terms_data import as_the_site_holds, narrowed
 from fairfl_flower.deploy.snapshots import snapshot_of
 from fairfl_flower.errors import UserError
-from fairfl_flower.privacy.exposure import name_exposure, patient_exposure
+from fairfl_flower.privacy.exposure import ledger_exposure, name_exposure, patient_exposure
 from fairfl_flower.privacy.failures import Refusal
+from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
 from fairfl_flower.storage import write_atomically
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def load_data(experiment: Experiment, site: SiteFile, experiment_state: Path, *,
         _require_unchanged(experiment_state / "data-v1.sha256", _fingerprint(data))
         data = in_fold({site.name: data}, experiment.dataset)[site.name]
     if opening and (epsilon := experiment.privacy.epsilon):
-        for warning in patient_exposure(data, epsilon, experiment.privacy.delta):
+        for warning in patient_exposure(data, epsilon, experiment.privacy.delta, experiment.privacy.unit):
             logger.warning(warning)
     return data
 
@@ -88,12 +89,15 @@ def check_site(bundle: Bundle) -> str:
                     logger.warning("%s%s", where, warning)
                 size = f"{len(data.pool):,} examples of {len(data.source.classes):,} classes"
                 held.append(f"as {name}, {size}" if name else size)
+    if (limits := bundle.terms.privacy).unit == "patient":
+        for warning in ledger_exposure(Ledger(bundle.state / LEDGER_FILE).read(), limits):
+            logger.warning(warning)
     return "; ".join(held)
 
 
 def _warnings(data: SiteData, limits: SiteLimits) -> Iterator[str]:
     if limits.epsilon:
-        yield from patient_exposure(data, limits.epsilon, limits.delta)
+        yield from patient_exposure(data, limits.epsilon, limits.delta, limits.unit)
         yield from name_exposure(data, limits)
     if unlisted := len(data.source.labels) - len(data.pool):
         yield f"{unlisted:,} records are left out by privacy.classes and privacy.values."

@@ -24,6 +24,7 @@ imports: []
 #privacy:
 #  epsilon: 8      # a budget for all runs together; the site then joins only differentially private runs
 #  delta: 1.0e-5
+#  unit: patient   # epsilon then protects all records of a dataset.patient together, not each on its own
 #  min_count: 10   # a group with fewer examples is left out of what the site reports
 # With a budget, `classes` and `values` there can list the names that the server is told: see docs/privacy.md.
 

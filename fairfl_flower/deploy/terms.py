@@ -85,6 +85,8 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
     # The gate refuses it too, but only after the operator has been asked.
     if site.approval == "manual" and site.privacy.epsilon and asked.privacy.epsilon is None:
         yield "it has a privacy budget, so it joins only runs that set privacy.epsilon"
+    elif site.approval == "manual" and site.privacy.unit == "patient" and asked.privacy.unit != "patient":
+        yield "its budget is for patients, so it joins only runs with privacy.unit: patient"
     if asked.dataset.name != site.dataset.name:
         yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
         return

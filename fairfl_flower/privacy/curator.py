@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fairfl_flower.config.privacy import SiteLimits
+from fairfl_flower.config.privacy import SiteLimits, Unit
 from fairfl_flower.privacy.accounting import Charge, epsilon_of
 from fairfl_flower.privacy.failures import OutOfBudget, Refusal
 from fairfl_flower.privacy.ledger import Entries, Ledger
@@ -23,6 +23,7 @@ class Curator:
     limits: SiteLimits
     run: str
     plan: list[Charge]
+    unit: Unit = "record"
     _pending: list[Charge] = field(default_factory=list)
 
     def planned(self, what: str) -> Charge:
@@ -50,7 +51,7 @@ class Curator:
     def noised(
         self, what: str, sums: np.ndarray, sensitivity: float, *, coarser: float = 1
     ) -> tuple[np.ndarray, float]:
-        """`sums`, which one record moves by at most `sensitivity` in L2, with noise; and its spread."""
+        """`sums`, which one unit moves by at most `sensitivity` in L2, with noise; and its spread."""
         std = sensitivity * self.spend(what, coarser=coarser).noise_multiplier
         return (sums + gaussian(std, *sums.shape).numpy()).astype(np.float32).astype(np.float64), std
 
@@ -77,13 +78,15 @@ class Curator:
             self._pending = []
 
     def receipt(self, delta: float) -> Receipt:
-        runs = self.ledger.read().runs
+        entries = self.ledger.read()
+        runs = entries.runs
         charges = runs[self.run].charges if self.run in runs else []
         steps = [charge for charge in charges if charge.what == TRAINING]
         training = self.planned(TRAINING)
         return Receipt(
             epsilon=epsilon_of([charges], delta),
             delta=delta,
+            unit=self.unit,
             covered=list(dict.fromkeys(charge.what for charge in charges)),
             training=Training(
                 epsilon=epsilon_of([steps], delta),
@@ -91,7 +94,7 @@ class Curator:
                 noise_multiplier=training.noise_multiplier,
                 sampling_rate=training.sampling_rate,
             ),
-            all_runs=self._all_runs([run.charges for run in runs.values()], delta),
+            all_runs=self._all_runs(entries, delta),
         )
 
     def _charge(self, what: str, count: int, coarser: float) -> Charge:
@@ -99,14 +102,17 @@ class Curator:
         noise = planned.noise_multiplier * max(coarser, 1)
         return planned.model_copy(update={"count": count, "noise_multiplier": noise})
 
-    def _all_runs(self, runs: list[list[Charge]], delta: float) -> AllRuns:
+    def _all_runs(self, entries: Entries, delta: float) -> AllRuns:
+        runs = [run.charges for run in entries.runs.values()]
         delta = self.limits.delta if self.limits.epsilon else delta
         epsilon = epsilon_of(runs, delta)
         finite = epsilon if np.isfinite(epsilon) else None
-        return AllRuns(runs=len(runs), epsilon=finite, delta=delta, budget=self.limits.epsilon)
+        return AllRuns(
+            runs=len(runs), epsilon=finite, delta=delta, budget=self.limits.epsilon, unit=entries.unit
+        )
 
     def _admit(self, entries: Entries, charges: list[Charge]) -> None:
-        entries.add(self.run, charges)
+        entries.add(self.run, self.unit, charges)
         what = charges[-1].what
         for planned in self.plan:
             made = sum(each.count for each in entries.runs[self.run].charges if each.what == planned.what)

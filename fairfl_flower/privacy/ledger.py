@@ -9,18 +9,21 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from fairfl_flower.config.privacy import Unit
 from fairfl_flower.errors import UserError
 from fairfl_flower.privacy.accounting import Charge
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.storage import require_version, write_atomically
 
-LEDGER_FILE, LEDGER_VERSION = "privacy-ledger.json", 1
+LEDGER_FILE, LEDGER_VERSION = "privacy-ledger.json", 2
 
 
 class Run(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     started: datetime
+    # Version 1 knew only records.
+    unit: Unit = "record"
     charges: list[Charge]
 
 
@@ -32,8 +35,13 @@ class Entries(_Version):
     # By an id that the site drew, so that a server cannot pass two runs off as one.
     runs: dict[str, Run]
 
-    def add(self, run: str, charges: Sequence[Charge]) -> None:
-        entered = self.runs.setdefault(run, Run(started=datetime.now(UTC), charges=[]))
+    @property
+    def unit(self) -> Unit:
+        """What the total of all runs protects. Of a mixture it is a record that is its patient's only one."""
+        return "patient" if {run.unit for run in self.runs.values()} == {"patient"} else "record"
+
+    def add(self, run: str, unit: Unit, charges: Sequence[Charge]) -> None:
+        entered = self.runs.setdefault(run, Run(started=datetime.now(UTC), unit=unit, charges=[]))
         counts: dict[Charge, int] = {}
         for charge in (*entered.charges, *charges):
             one = charge.model_copy(update={"count": 1})
@@ -67,4 +75,5 @@ class Ledger:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock")):
             yield (entries := self.read())
+            entries.format_version = LEDGER_VERSION
             write_atomically(self.path, entries.model_dump_json(indent=1), private=True)

@@ -13,6 +13,7 @@ from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.noise import uniform_from
 from fairfl_flower.privacy.plan import Planned
+from fairfl_flower.privacy.units import one_record_each
 from fairfl_flower.randomness import keyed_seed
 
 GIVEN_SIZES = (
@@ -35,7 +36,9 @@ def given_splits(data: SiteData, settings: DatasetSettings, curator: Curator) ->
     """Those that need not be drawn. Judged by a noised size, or one marked record would move all others."""
     if not (sizes := planned_sizes(data, settings)):
         return marked_splits(data)
-    counts = np.bincount(data.layout.given[data.pool], minlength=len(SPLITS))
+    counts = np.bincount(
+        data.layout.given[one_record_each(data, data.pool, curator.unit)], minlength=len(SPLITS)
+    )
     noised = {each.split: curator.noised(each.what, counts[[SPLITS.index(each.split)]], 1) for each in sizes}
     return [split for split, (size, std) in noised.items() if size.item() > SURELY_GIVEN * std]
 

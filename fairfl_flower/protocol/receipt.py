@@ -5,6 +5,8 @@ It follows from the settings, the noised size and the ledger, so it costs nothin
 
 from pydantic import BaseModel
 
+from fairfl_flower.config.privacy import Unit
+
 # What epsilon does not protect. docs/privacy.md has the reasons.
 PUBLIC = (
     "the names of the sites, classes and groups",
@@ -29,11 +31,14 @@ class AllRuns(BaseModel):
     epsilon: float | None
     delta: float
     budget: float | None
+    # `patient` only if that was the unit of every run.
+    unit: Unit = "record"
 
 
 class Receipt(BaseModel):
     epsilon: float
     delta: float
+    unit: Unit = "record"
     covered: list[str]
     training: Training
     all_runs: AllRuns

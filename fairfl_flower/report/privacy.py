@@ -10,9 +10,17 @@ NOT_PRIVATE = (
     "the start, such as class names and column means. They, and the trained model, can reveal something "
     "about single examples."
 )
-UNIT = (
+RECORD = (
     "The unit is one record, added or removed. A patient with k records is protected less: by k times ε, "
     "with a δ that grows quickly with k."
+)
+PATIENT = (
+    "The unit is one patient at one site, added or removed with all their records. Every count is of "
+    "patients: each of a patient's k records counts for 1/k."
+)
+MIXED = (
+    "Earlier runs at {} protected records, so the ε of all runs there holds only for a patient with one "
+    "record."
 )
 SEALED = (
     "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "
@@ -37,7 +45,11 @@ def headline(summary: Summary) -> str | None:
 def terms(summary: Summary) -> Iterator[str]:
     sites = summary.privacy.values()
     if covered := dict.fromkeys(what for each in sites for what in each.covered):
-        yield UNIT
+        by_patient = {name: each for name, each in summary.privacy.items() if each.unit == "patient"}
+        yield PATIENT if by_patient else RECORD
+        totals = {name: each.all_runs for name, each in by_patient.items()}
+        if mixed := [name for name, total in totals.items() if total and total.unit == "record"]:
+            yield MIXED.format(listed(mixed))
         yield f"Covered, in one total for each site: its {listed(covered, 20)}."
     if public := dict.fromkeys(what for each in sites for what in each.public):
         yield f"Taken as public: {'; '.join(public)}."

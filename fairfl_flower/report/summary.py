@@ -133,6 +133,7 @@ class Privacy(BaseModel):
     epsilon: float | None
     delta: float | None
     likelihood_epsilon: float | None = None
+    unit: str = "record"
     covered: list[str] = []
     public: list[str] = []
     training: Training | None = None

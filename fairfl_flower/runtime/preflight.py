@@ -28,6 +28,7 @@ from fairfl_flower.models.expectations import require_whole_patches
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
+from fairfl_flower.privacy.units import Owners
 from fairfl_flower.runtime.cross_check import check_files
 from fairfl_flower.runtime.privacy_warnings import patient_warnings, privacy_warnings
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
@@ -152,6 +153,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     sample = Examples.of(max(sites.values(), key=lambda data: len(data.rows["train"])), "train", schema)
     problems = [
         *unknown_sites(experiment, sites),
+        *_problem(lambda: Owners.of(sample.data, sample.rows, experiment.privacy.unit)),
         *unlearnable(sites, schema, experiment.dataset),
         *_problem(lambda: pick_device(experiment.runtime)),
         *_problem(lambda: [poison(sample, each) for each in experiment.clients.adversaries.values()]),
@@ -182,7 +184,7 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
             f"clients.partition: {unowned} classes have no owner, so they are dealt evenly to all sites."
         )
     warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes), schema.task)
-    warnings += privacy_warnings(experiment, counts)
+    warnings += privacy_warnings(experiment, sites, schema)
     warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
     return Findings(counts, sites_notes(descriptions), warnings + across_sites, schema.task)

@@ -5,22 +5,24 @@ from collections.abc import Iterator, Mapping
 
 from fairfl_flower.clients.release import least_shown
 from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.exposure import patient_exposure
 from fairfl_flower.privacy.plan import counts_of, plan_statistics
+from fairfl_flower.privacy.units import Owners, group_sizes
 from fairfl_flower.strategies import composition_of
 
 
 def patient_warnings(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
-    if (epsilon := experiment.privacy.epsilon) is not None:
+    privacy = experiment.privacy
+    if privacy.epsilon is not None:
         for site, data in sites.items():
-            yield from (
-                f"{site}: {each}" for each in patient_exposure(data, epsilon, experiment.privacy.delta)
-            )
+            exposure = patient_exposure(data, privacy.epsilon, privacy.delta, privacy.unit)
+            yield from (f"{site}: {each}" for each in exposure)
 
 
-def privacy_warnings(experiment: Experiment, counts: dict[str, dict[str, dict[str, int]]]) -> Iterator[str]:
-    """`counts` is by split, site and group."""
+def privacy_warnings(experiment: Experiment, sites: Mapping[str, SiteData], schema: Schema) -> Iterator[str]:
     privacy, composition = experiment.privacy, composition_of(experiment.strategy)
     if privacy.likelihood_epsilon is not None and not composition.releases_likelihoods:
         yield f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
@@ -28,15 +30,18 @@ def privacy_warnings(experiment: Experiment, counts: dict[str, dict[str, dict[st
         for key in privacy.model_dump(include={"delta", "max_grad_norm"}, exclude_defaults=True):
             yield f"privacy.{key} does nothing without privacy.epsilon: the model updates are not private."
         return
-    if privacy.delta * (largest := max(sum(row.values()) for row in counts["train"].values())) > 1:
-        yield f"privacy.delta is over 1 / {largest:,}, one site's examples, so it promises little. Lower it."
+    units = "patients" if privacy.unit == "patient" else "examples"
+    largest = max(len(Owners.of(data, data.rows["train"], privacy.unit)) for data in sites.values())
+    if privacy.delta * largest > 1:
+        yield f"privacy.delta is over 1 / {largest:,}, one site's {units}, so it promises little. Lower it."
     for charge in plan_statistics(experiment, composition.halves.planned):
         if charge.what == counts_of(charge.split):
             least = math.ceil(least_shown(charge.noise_multiplier))
-            sizes = [n for row in counts[charge.split].values() for n in row.values() if n]
+            splits = (Examples.of(data, charge.split, schema) for data in sites.values())
+            sizes = [n for each in splits for n in group_sizes(each, privacy.unit) if n]
             if small := sum(n < least for n in sizes):
                 yield (
-                    f"privacy.epsilon: in the {charge.what}, a group needs about {least:,} examples to stand "
+                    f"privacy.epsilon: in the {charge.what}, a group needs about {least:,} {units} to stand "
                     f"out from the noise. {small:,} of the sites' {len(sizes):,} groups have fewer, and will "
                     "mostly be withheld."
                 )

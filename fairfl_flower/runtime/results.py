@@ -217,7 +217,7 @@ def _privacy(folder: RunFolder, standing: Standing) -> Tree:
         "delta": None,
         "likelihood_epsilon": settings.likelihood_epsilon if sends_likelihoods else None,
     }
-    terms = {"unit": "record", "public": PUBLIC}
+    terms = {"unit": settings.unit, "public": PUBLIC}
     return {
         site: unprotected | (receipts[site] | terms if site in receipts else {}) for site in standing.sizes
     }

@@ -177,7 +177,7 @@ def test_a_ledger_of_version_1_is_read_and_kept(tmp_path):
     [
         ("", "is damaged"),
         ('{"format_version": 1}', "is damaged"),
-        (json.dumps({"format_version": 2, "entries": []}), "format version 2"),
+        (json.dumps({"format_version": 3, "entries": []}), "format version 3"),
     ],
 )
 def test_a_ledger_that_cannot_be_read_is_never_taken_for_an_empty_one(tmp_path, content, message):

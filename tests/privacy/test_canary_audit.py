@@ -32,6 +32,6 @@ def test_the_audit_catches_norms_that_underflow(canary):
     assert found["lower_bound"] > 2 * found["printed"]
 
 
-def test_a_patient_with_many_records_is_not_covered_by_a_records_epsilon(canary):
-    found = canary.audit("product", epsilon=1, steps=50, rows=12)
-    assert found["lower_bound"] > found["printed"]
+def test_a_patient_with_many_records_is_covered_by_a_patients_epsilon_and_not_by_a_records(canary):
+    record, patient = (canary.audit("product", 1, 20, rows=20, unit=unit) for unit in ("record", "patient"))
+    assert patient["lower_bound"] < patient["printed"] <= 1 < record["lower_bound"]

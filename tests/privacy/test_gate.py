@@ -44,13 +44,13 @@ def stays(rows=ROWS):
     return clinic(rows).assign(hiv=np.where(number % 9, "no", "yes"), person=number // 2, part=part)
 
 
-def with_row(table, **cells):
-    return pd.concat([table, pd.DataFrame([CANARY | {"person": 1, "part": "train"} | cells])])
+def with_row(table, copies=1, **cells):
+    return pd.concat([table, pd.DataFrame([CANARY | {"person": 1, "part": "train"} | cells] * copies)])
 
 
 @pytest.fixture
 def neighbours(tmp_path, monkeypatch):
-    """Makes two sites, of which the second has one more record, and asks both the same.
+    """Makes two sites, of which the second has one more record or patient, and asks both the same.
 
     Both draw the same noise and tell the same size, so that what follows from these cannot differ.
     """
@@ -332,7 +332,9 @@ OWN_FILES = st.builds(
     st.sampled_from([{}, {"patient": "person"}, {"split": "part"}, {"split": "part", "patient": "person"}]),
     st.sampled_from([{}, {"features": ["weight", "ward"], "missing": {"ward": ["attic"]}}]),
 )
-EXTRA_ROWS = st.fixed_dictionaries({"part": st.sampled_from(["train", "validation", "test"])})
+EXTRA_ROWS = st.fixed_dictionaries(
+    {"part": st.sampled_from(["train", "validation", "test"]), "copies": st.sampled_from([1, 1, 20])}
+)
 
 
 @st.composite
@@ -382,6 +384,9 @@ def outline(reply):
 @example({"audit": "hiv"}, {}, 1000, {"dataset.audit": "hiv", "privacy.epsilon": None}, None)
 @example({}, {}, 1000, {"dataset.offered_as": "absent"}, None)
 def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, row, budget, experiment, data):
+    if row.get("copies", 1) > 1:
+        own, row = own | {"patient": "person"}, row | {"person": 999}
+        experiment = experiment | {"privacy.unit": "patient"}
     sites, both = neighbours(own, row, epsilon=budget)
 
     def compared(ask):

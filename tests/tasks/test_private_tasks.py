@@ -45,6 +45,7 @@ def released(examples, logits):
     for split, take in [*takes.items(), *scores * (examples.schema.task == "findings")]:
         planned = SimpleNamespace(split=split)
         curator = SimpleNamespace(noised=noised, allows=lambda *_, **__: True, planned=lambda _, p=planned: p)
+        curator.unit = "record"
         take(PrivateRelease(curator=curator, splits={split: examples}), Guarded(split, examples.schema))
     return seen
 
