@@ -1,16 +1,18 @@
 """Files that are either whole or absent, and state files that say what they are."""
 
 import errno
+import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from pydantic import BaseModel
 
 from fairfl_flower.errors import UserError
 from fairfl_flower.trees import Tree, flatten, unflatten
@@ -22,6 +24,8 @@ STATE_VERSION = 1
 _CHANGES = {"checkpoint": 1}
 # Matches the files that `replacing` leaves if its process is killed.
 PARTIAL_FILES = ".*.*.partial"
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class WriteFailed(OSError, UserError):
@@ -106,6 +110,18 @@ def load_state(path: Path, kind: str | None) -> Tree:
     if not whole:
         raise Damaged(f"{damaged}. Restore it from a copy.")
     return unflatten(header["outline"], arrays)
+
+
+def read_json(path: Path, model: type[Model], newest: int) -> Model | None:
+    """A file with a `format_version`, which older folders lack."""
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        require_version(path, content["format_version"], newest)
+        return model.model_validate(content)
+    except (KeyError, TypeError, ValueError) as error:
+        raise Damaged(f"{path} is damaged. Restore it from a copy.") from error
 
 
 def require_version(path: Path, found: int, newest: int) -> None:

@@ -47,7 +47,8 @@ def predict(
     out: Annotated[
         Path,
         typer.Option(
-            metavar="FILE.csv", help="A new file: id, prediction, probabilities. For masks, a folder."
+            metavar="FILE.csv",
+            help="A new file: id, prediction, probabilities, model, flags. For masks, a folder.",
         ),
     ],
     site: Site = None,
@@ -59,6 +60,10 @@ def predict(
     """Classify new data, with the run's own preprocessing. --site also says how to read a table."""
     rows = fairfl.predict(folder, inputs, site=site, out=out, settings=settings_from(assignments))
     stdout.print(f"Predictions for {len(rows):,}: {out}")
+    if flagged := sum(bool(row["flags"]) for row in rows):
+        stdout.print(
+            f"Unlike the training data, so not to be relied on: {flagged:,}. The flags column says why."
+        )
 
 
 def export(

@@ -13,9 +13,9 @@ from fairfl_flower.errors import UserError
 from fairfl_flower.report.formats import listed
 from fairfl_flower.report.manifest import Manifest, is_comparison
 from fairfl_flower.report.summary import read_summary
-from fairfl_flower.runtime.experiments import load_stored
+from fairfl_flower.runtime.experiments import changed_keys, load_stored
 from fairfl_flower.runtime.preflight import preflight
-from fairfl_flower.runtime.run_folder import RunFolder, changed_keys
+from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.scaling import scaled_like_earlier_runs
 from fairfl_flower.storage import write_atomically
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.splitting.splits import SiteData
+from fairfl_flower.datasets.spreads import Spread
 from fairfl_flower.datasets.summaries import Attribute, Frozen, Moments
 
 # What exports write for "not measured". A site tells of no other value.
@@ -31,12 +32,15 @@ class Profile(Frozen):
     piles: dict[str, Piles] = Field(default_factory=dict)
     # The columns of `dataset.audit`.
     audited: tuple[Attribute, ...] = ()
+    # Older runs have none.
+    spread: Spread | None = None
 
     @classmethod
     def of(cls, data: SiteData, fewest: int) -> Self:
         audited = tuple(attribute for attribute, _ in data.layout.audited)
+        spread = Spread.of(data, fewest)
         if data.source.kind != "table":
-            return cls(audited=audited)
+            return cls(audited=audited, spread=spread)
         from fairfl_flower.datasets.tables.cuts import Numbers
 
         piles = {
@@ -44,7 +48,9 @@ class Profile(Frozen):
             for column in data.source.columns.cut(data.rows["train"])
             if isinstance(column, Numbers) and (found := piles_in(column.values, fewest))
         }
-        return cls(with_rare=tuple(rare_categories(data, fewest, ())), piles=piles, audited=audited)
+        return cls(
+            with_rare=tuple(rare_categories(data, fewest, ())), piles=piles, audited=audited, spread=spread
+        )
 
 
 def piles_in(values: np.ndarray, fewest: int) -> Piles | None:

@@ -13,6 +13,7 @@ from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import RuntimeSettings
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.targets import MASKS
+from fairfl_flower.datasets.drift.checks import Checked
 from fairfl_flower.datasets.inputs import model_inputs
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError
@@ -20,6 +21,7 @@ from fairfl_flower.inference.masks import mask_rows, places_for
 from fairfl_flower.inference.reading import as_at_site, suggesting_site, with_settings
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
 from fairfl_flower.plugins import IN_MEMORY
+from fairfl_flower.runtime.training_inputs import what_training_saw
 from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.tasks import task_of
 
@@ -44,7 +46,10 @@ def predict(
     out: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> list[dict[str, Any]]:
-    """One row for each example in `inputs`: `id`, `prediction`, and `p_<class>` for each class.
+    """One row for each example in `inputs`: `id`, `prediction`, `p_<class>` for each class, `model`, `flags`.
+
+    `model` names the weights by their hash. `flags` is empty unless the example is far out of range, has an
+    unseen category or is mostly missing. A column that has shifted as a whole is logged as a warning.
 
     `inputs` is a path, or examples in memory. With `out`, the rows are also written to that new CSV file.
     A table is read as `site`'s own was, with any changes in `settings`, such as {"dataset.sheet": "May"}.
@@ -63,21 +68,27 @@ def predict(
     with suggesting_site(trained.experiment.dataset, site):
         ids, raw = _read(dataset, schema, inputs)
     if schema.task == MASKS:
-        return _masks(trained, dataset, inputs, ids, raw, None if out is None else Path(out))
-    logits = torch.cat(list(_logits(trained, raw)))
+        rows = _masks(trained, dataset, inputs, ids, raw, None if out is None else Path(out))
+    else:
+        rows = _classes(trained, ids, raw)
+    usual, lacking = what_training_saw(Path(folder), trained.experiment, schema)
+    checked, name = Checked.of(schema, usual, raw), trained.name
+    for text in [*(f"Note: {each}" for each in lacking), *(f"Warning: {each}" for each in checked.warnings)]:
+        logging.getLogger(__name__).warning(text)
+    for row, flags in zip(rows, checked.flags, strict=True):
+        row |= {"model": name, "flags": flags}
+    if out is not None:
+        write_csv(places_for(Path(out))[0] if schema.task == MASKS else Path(out), list(rows[0]), rows)
+    return rows
+
+
+def _classes(trained: TrainedModel, ids: list[str], raw: Any) -> list[dict[str, Any]]:
+    schema, logits = trained.schema, torch.cat(list(_logits(trained, raw)))
     predictions = task_of(schema).predictions(trained.probabilities(logits))
     if trained.rule:
         for each, place in zip(predictions, trained.rule.predicted(logits).tolist(), strict=True):
             each["prediction"] = task_of(schema).named(place)
-    if schema.kind == "table":
-        from fairfl_flower.datasets.tables.encoding import unfamiliar_values
-
-        for text in unfamiliar_values(schema.features, raw):
-            logging.getLogger(__name__).warning("Warning: %s", text)
-    rows = [{"id": name, **each} for name, each in zip(ids, predictions, strict=True)]
-    if out is not None:
-        write_csv(Path(out), list(rows[0]), rows)
-    return rows
+    return [{"id": name, **each} for name, each in zip(ids, predictions, strict=True)]
 
 
 def _masks(
@@ -90,10 +101,7 @@ def _masks(
     are_files = isinstance(inputs, str | PathLike) and ":" not in dataset.name
     sizes = original_sizes(dataset, Path(inputs)) if are_files else [raw.shape[:1:-1]] * len(ids)
     logits = (each for batch in _logits(trained, raw) for each in batch)
-    rows = list(mask_rows(task_of(trained.schema), ids, logits, sizes, out))
-    if out is not None:
-        write_csv(places_for(out)[0], list(rows[0]), rows)
-    return rows
+    return list(mask_rows(task_of(trained.schema), ids, logits, sizes, out))
 
 
 def _read(dataset: DatasetSettings, schema: Schema, inputs: Any) -> tuple[list[str], Any]:

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 
 from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark
 from fairfl_flower.config import Experiment
-from fairfl_flower.config.layers import merge, read_file, validate
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError, suggestion
 from fairfl_flower.models import build_model, set_weights
 from fairfl_flower.protocol.rule import Rule
+from fairfl_flower.provenance import model_name
 from fairfl_flower.report.summary import read_summary
+from fairfl_flower.runtime.experiments import load_without_method
 from fairfl_flower.runtime.results import site_model_file
 from fairfl_flower.tasks import task_of
 
@@ -30,6 +31,11 @@ class TrainedModel:
     # The model adds them to its logits already.
     offsets: list[float]
     rule: Rule | None
+    weights_file: Path
+
+    @property
+    def name(self) -> str:
+        return model_name(self.weights_file)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return task_of(self.schema).probabilities(self.rule.calibrated(logits) if self.rule else logits)
@@ -38,9 +44,7 @@ class TrainedModel:
     def load(cls, folder: Path, site: str | None = None) -> Self:
         """The site's own model where the method keeps one, or else the global one; with any offsets."""
         weights, site, offsets, rule = _whose(folder, site)
-        # The method is left unresolved: a user's strategy module need not be at hand.
-        layers = [read_file(folder / "config.yaml")]
-        experiment = validate(Experiment, merge(layers), layers)
+        experiment = load_without_method([folder / "config.yaml"])
         try:
             schema = Schema.model_validate_json((folder / "schema.json").read_bytes())
         except (OSError, ValidationError) as error:
@@ -64,7 +68,7 @@ class TrainedModel:
                     "test. Leave out --site to use the global model as it is."
                 )
             model.register_forward_hook(lambda _, __, logits: logits + logits.new_tensor(offsets))
-        return cls(experiment, schema, model.eval(), offsets, rule)
+        return cls(experiment, schema, model.eval(), offsets, rule, weights)
 
 
 def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float], Rule | None]:

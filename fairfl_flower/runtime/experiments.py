@@ -36,6 +36,27 @@ def load_stored(files: Sequence[Path] = (), settings: Tree | None = None) -> Exp
     return resolve(layers, begun_with=stored_strategy(layers))
 
 
+def load_without_method(files: Sequence[Path] = (), settings: Tree | None = None) -> Experiment:
+    """For the experiment of a finished model: a user's strategy module need not be at hand."""
+    layers = [*map(read_file, files), from_settings(settings or {})]
+    return validate(Experiment, merge(layers), layers)
+
+
+def changed_keys(before: Experiment, after: Experiment) -> list[str]:
+    """The settings, `runtime` aside, in which two experiments differ."""
+
+    def differences(old: object, new: object, path: str) -> Iterator[str]:
+        if isinstance(old, dict) and isinstance(new, dict):
+            for key in old | new:
+                yield from differences(old.get(key), new.get(key), f"{path}.{key}")
+        elif old != new:
+            yield path[1:]
+
+    return list(
+        differences(before.model_dump(exclude={"runtime"}), after.model_dump(exclude={"runtime"}), "")
+    )
+
+
 def stored_strategy(layers: Sequence[Layer]) -> StrategySettings:
     return validate(StrategySettings, merge(layers).get("strategy", {}), layers, ["strategy"])
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from fairfl_flower.clients.protocol import Briefing
+from fairfl_flower.datasets.drift.usual import Usual
 from fairfl_flower.errors import RunFailed, UserError, as_failure, explain
 from fairfl_flower.federation.method import to_record, to_weights
 from fairfl_flower.federation.round import BudgetSpent
@@ -53,6 +54,10 @@ class RoundLoop:
         self.strategy.summary()
         self.folder.clear_results()
         self.folder.save_constants({site: each.model_dump() for site, each in self.descriptions.items()}, {})
+        noised = self.experiment.privacy.epsilon is not None
+        Usual.of(self.strategy.federation.schema, self.descriptions.values(), noised=noised).save(
+            self.folder.path
+        )
         try:
             if self.finished < 0:
                 self.strategy.prepare_all(

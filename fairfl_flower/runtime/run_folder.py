@@ -5,7 +5,7 @@ import shlex
 import shutil
 import traceback
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,9 +20,9 @@ from filelock import FileLock, Timeout
 
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
-from fairfl_flower.config.layers import from_settings, merge, read_file, validate
+from fairfl_flower.datasets.schema import Description
 from fairfl_flower.errors import Mistake, RunFailed, UserError
-from fairfl_flower.runtime.experiments import load_stored
+from fairfl_flower.runtime.experiments import changed_keys, load_stored, load_without_method
 from fairfl_flower.storage import (
     PARTIAL_FILES,
     Damaged,
@@ -260,6 +260,12 @@ class RunFolder:
         return constants | checkpoint | {"model": constants["model"] | checkpoint["model"]}
 
     @property
+    def descriptions(self) -> dict[str, Description]:
+        """Of the sites' data, if the checkpoint is still there."""
+        stored = (self.load_checkpoint() or {}).get("descriptions", {})
+        return {site: Description.model_validate(each) for site, each in stored.items()}
+
+    @property
     def _constants_file(self) -> Path:
         return self.checkpoints / "constants.safetensors"
 
@@ -316,12 +322,6 @@ class FoldFolder(RunFolder):
         return self.checkpoints / "results.safetensors"
 
 
-def load_without_method(files: Sequence[Path] = (), settings: Tree | None = None) -> Experiment:
-    """For the experiment of a finished model: a user's strategy module need not be at hand."""
-    layers = [*map(read_file, files), from_settings(settings or {})]
-    return validate(Experiment, merge(layers), layers)
-
-
 def resume_command(path: Path) -> str:
     return shlex.join(["fairfl", "resume", str(path)])
 
@@ -342,21 +342,6 @@ def require_unused(path: Path) -> None:
         raise UserError(
             f"{path} already exists, and a run never overwrites anything. Choose another --out{resume}."
         )
-
-
-def changed_keys(before: Experiment, after: Experiment) -> list[str]:
-    """The settings, `runtime` aside, in which two experiments differ."""
-
-    def differences(old: object, new: object, path: str) -> Iterator[str]:
-        if isinstance(old, dict) and isinstance(new, dict):
-            for key in old | new:
-                yield from differences(old.get(key), new.get(key), f"{path}.{key}")
-        elif old != new:
-            yield path[1:]
-
-    return list(
-        differences(before.model_dump(exclude={"runtime"}), after.model_dump(exclude={"runtime"}), "")
-    )
 
 
 def _unused_name(experiment: Experiment) -> Path:

@@ -47,7 +47,7 @@ def test_predicting_the_test_images_reproduces_the_runs_accuracy(quick_run, comm
         Image.fromarray(image[0]).save(tmp_path / "new" / f"{number:04}.png")
     assert command("predict", summary["folder"], "new", "--out", "p.csv").status == 0
     rows = read_csv(tmp_path / "p.csv")
-    assert list(rows[0]) == ["id", "prediction", *(f"p_{digit}" for digit in range(10))]
+    assert list(rows[0]) == ["id", "prediction", *(f"p_{digit}" for digit in range(10)), "model", "flags"]
     assert rows[1]["id"] == "0001.png"
     assert sum(float(rows[0][f"p_{digit}"]) for digit in range(10)) == pytest.approx(1)
     assert accuracy(rows, labels) == summary["sites"]["site-0"]["accuracy"] > 0.5

@@ -68,7 +68,7 @@ def test_they_change_a_sites_results_and_predictions_but_not_the_model(quick_run
     Image.fromarray(np.eye(8, dtype=np.uint8) * 200).save(image := tmp_path / "new.png")
     site = max(finished["sites"], key=lambda name: sum(finished["sites"][name]["logit_offsets"]))
     shared, own = (
-        np.array(list(fairfl_flower.predict(finished["folder"], image, site=each)[0].values())[2:])
+        np.array(list(fairfl_flower.predict(finished["folder"], image, site=each)[0].values())[2:-2])
         for each in (None, site)
     )
     odds = shared * np.exp(finished["sites"][site]["logit_offsets"])

@@ -47,8 +47,21 @@ def of_channels(descriptions: Mapping[str, Description]) -> Iterator[Disagreemen
     usual = _middle(sizes) if sizes else ""
     for site, size in sizes.items():
         if abs(math.log(size / sizes[usual])) > math.log(CHANNEL_RATIOS[kind]):
-            text = f"The {kind}s' values at {site} are {_times(size / sizes[usual])} than at {usual}. {cause}"
+            text = f"The {kind}s' values at {site} are {times(size / sizes[usual])} than at {usual}. {cause}"
             yield Disagreement("scale", "", (site,), text)
+
+
+def in_another_unit(name: str, own: Moments, usual: Moments) -> str | None:
+    """The likely cause, if new values are those of training in another unit."""
+    if _is_temperature(own, usual):
+        now, then = ("Fahrenheit", "Celsius") if own.mean > usual.mean else ("Celsius", "Fahrenheit")
+        return f"It is probably in {now} now, and was in {then}. Convert it in the file: C = (F - 32) / 1.8."
+    if not (own.std and usual.std and own.count and usual.count):
+        return None
+    if not (found := _conversion(name, own, usual, noised=False)) or _by_wild_values(own, usual):
+        return None
+    cause = found[2].replace("there", "now", 1).replace("elsewhere", "in training")
+    return f"{cause} Suggested: dataset.multiply={{{name}: {found[1]:g}}}"
 
 
 def _zero_is_unlikely(views: list[View]) -> bool:
@@ -77,7 +90,7 @@ def _piles(name: str, views: Mapping[str, View]) -> Iterator[Disagreement]:
             whole = sum(view.column.moments.count for view in piled.values())
             text = (
                 f"'{name}' is {mark} in {rows:,} of {whole:,} training rows at {some(piled)}, apart from its "
-                f"other values ({_spread(pooled([view.measured for view in piled.values()]))}). That "
+                f"other values ({spread_of(pooled([view.measured for view in piled.values()]))}). That "
                 "probably marks a value that was not measured."
             )
             yield Disagreement("pile", name, tuple(piled), text, {"missing": {name: [mark]}}, suits_all=True)
@@ -106,7 +119,7 @@ def _constants(
         cause = "Unless no patient there has it, it" if is_flag and value == 0 else "It"
         text = (
             f"'{name}' is {value:.12g} in every training row at {some(sites)}, but varies at {some(varying)} "
-            f"({_spread(usual)}). {cause} was probably never recorded there."
+            f"({spread_of(usual)}). {cause} was probably never recorded there."
         )
         mend = {"missing": {name: [int(value) if value.is_integer() else value]}}
         yield Disagreement(
@@ -123,7 +136,7 @@ def _scales(name: str, views: Mapping[str, View]) -> Iterator[Disagreement]:
     usual = pooled([views[site].measured for site in near])
     for site in (site for site in views if site not in near):
         own, noised = views[site].measured, any(views[each].noised for each in (site, *near))
-        told = f"'{name}' has {_spread(own)} at {site}, but {_spread(usual)} at {some(near)}"
+        told = f"'{name}' has {spread_of(own)} at {site}, but {spread_of(usual)} at {some(near)}"
         told += ", with privacy noise" * noised
         if not noised and _is_temperature(own, usual):
             cause = "One is probably in Celsius and the other in Fahrenheit."
@@ -136,7 +149,7 @@ def _scales(name: str, views: Mapping[str, View]) -> Iterator[Disagreement]:
                 yield Disagreement("scale", name, wild, f"{told}. Look at {some(wild)}. {cause}")
                 continue
             ratio, factor, cause = found
-            text = f"{told}: {_times(1 / ratio)}. {cause}"
+            text = f"{told}: {times(1 / ratio)}. {cause}"
             mend = {"multiply": {name: int(factor) if factor.is_integer() else factor}}
             yield Disagreement("scale", name, (site,), text, mend)
 
@@ -201,10 +214,10 @@ def _middle(sizes: Mapping[str, float]) -> str:
     return next(site for site in sizes if site in middle)
 
 
-def _spread(moments: Moments) -> str:
+def spread_of(moments: Moments) -> str:
     return f"mean {moments.mean:.4g}, SD {moments.std:.3g}"
 
 
-def _times(ratio: float) -> str:
+def times(ratio: float) -> str:
     size = max(ratio, 1 / ratio)
     return f"{size:,.{1 if size < 10 else 0}f} times {'larger' if ratio > 1 else 'smaller'}"

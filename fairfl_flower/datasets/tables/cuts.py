@@ -42,12 +42,23 @@ class Columns:
                 values = values[~np.isnan(values)]
                 yield Numbers(name, values, len(values) < len(rows))
 
+    def filled(self, rows: np.ndarray) -> np.ndarray:
+        """How many cells each of the rows has filled."""
+        cells = (
+            column.filled(rows) if isinstance(column, _Text) else ~np.isnan(column[rows])
+            for _, column in self._columns
+        )
+        return sum(cells, np.zeros(len(rows), np.int64))
+
 
 class _Text:
     def __init__(self, column: pd.Series) -> None:
         codes, self._levels = levels_of(column)
         self._column, self._codes = column, codes.astype(np.int32)
         self._spelt_alike = column.nunique() == len(self._levels)
+
+    def filled(self, rows: np.ndarray) -> np.ndarray:
+        return self._codes[rows] >= 0
 
     def cut(self, rows: np.ndarray) -> tuple[np.ndarray, tuple[str, ...], bool]:
         if not self._spelt_alike:

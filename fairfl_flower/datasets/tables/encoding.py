@@ -1,6 +1,6 @@
 """A table's columns, summarised for the server and turned into numbers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from fairfl_flower.datasets.limits import MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import columns_named, places, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.summaries import Column, Feature, Moments
-from fairfl_flower.datasets.tables.columns import as_text, find_column, is_numeric, levels_of
+from fairfl_flower.datasets.tables.columns import as_text, is_numeric, levels_of
 from fairfl_flower.datasets.tables.cuts import Categories, Numbers
 from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.errors import UserError
@@ -41,21 +41,6 @@ def encode(features: Sequence[Feature], frame: pd.DataFrame) -> np.ndarray:
                 _fill(encoded[:, start : start + feature.width], feature, column)
             start += feature.width
     return encoded
-
-
-def unfamiliar_values(features: Sequence[Feature], frame: pd.DataFrame) -> Iterator[str]:
-    """What `encode` passes over. That suits a rare category, but not another spelling or a lost column."""
-    for feature in features:
-        column = frame[find_column(frame, feature.name, "INPUT")]
-        if not feature.flags_missing and (gaps := column.isna().sum()):
-            yield f"'{feature.name}' is empty in {gaps:,} of {len(column):,} rows, but never was in training."
-        if feature.categories:
-            codes, levels = levels_of(column)
-            if len(new := np.flatnonzero(np.array(places(levels, feature.categories)) < 0)):
-                yield (
-                    f"'{feature.name}' has {some(levels[k] for k in new)} in {np.isin(codes, new).sum():,} "
-                    f"of {len(codes):,} rows, but the model knows only {some(feature.categories)}."
-                )
 
 
 def numbers_in(column: pd.Series) -> np.ndarray:

@@ -87,6 +87,7 @@ def checked_model(trained: TrainedModel, site: str | None, raw: bool) -> bytes:
         model = steps.before(model, result)
     model.metadata_props.add(key="fairfl.schema", value=schema.model_dump_json())
     model.metadata_props.add(key="fairfl.classes", value=json.dumps(schema.classes))
+    model.metadata_props.add(key="fairfl.model", value=trained.name)
     if trained.rule:
         model.metadata_props.add(key="fairfl.decision", value=trained.rule.model_dump_json())
     content = model.SerializeToString()

@@ -1,0 +1,1 @@
+"""What training saw, and how later inputs depart from it."""
