@@ -62,7 +62,7 @@ def test_the_selection_is_as_cheap_as_brute_force_finds(sites, count, v):
 
 def rated(changes=CHANGES, number=11, **settings):
     """A round of reputation from models of zeros, so that each update is its change."""
-    method = server("reputation", alpha=0.8, gamma=0.5, **settings)
+    method = server("reputation", alpha=0.8, gamma=0.5, rule="published", **settings)
     method.prepare(round := round_of(method, number, received=[0, 0, 0]))
     method.reputations = by_site([0.6, 0.2, 0.2])
     return method, round, method.aggregate(round, updates(changes))["w"]
