@@ -21,6 +21,8 @@ CACHE_VERSION = 2
 KEPT_DAYS = 30
 # A mapped file up to this size may stay in a process's memory.
 RESIDENT_BYTES = 256 << 20
+# Few, because Linux may map 2 MiB around each.
+ROWS_A_READ = 32
 
 Decode = Callable[[int], np.ndarray]
 
@@ -62,10 +64,13 @@ def decode_once(
 
 def rows_of(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`inputs[rows]`. A large map then gives back the pages read, which would add up to all of it."""
-    chosen = inputs[rows]
-    is_read_only_map = isinstance(inputs, np.memmap) and inputs.mode == "r"
-    if is_read_only_map and inputs.nbytes > RESIDENT_BYTES and hasattr(inputs.base, "madvise"):
-        inputs.base.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+    pages: Any = inputs.base if isinstance(inputs, np.memmap) and inputs.mode == "r" else None
+    if inputs.nbytes <= RESIDENT_BYTES or not hasattr(pages, "madvise"):
+        return inputs[rows]
+    chosen = np.empty((len(rows), *inputs.shape[1:]), inputs.dtype)
+    for start in range(0, len(rows), ROWS_A_READ):
+        chosen[start : start + ROWS_A_READ] = inputs[rows[start : start + ROWS_A_READ]]
+        pages.madvise(mmap.MADV_DONTNEED)
     return chosen
 
 

@@ -50,7 +50,7 @@ def test_a_large_entry_does_not_stay_in_memory_once_read(monkeypatch, limit, sta
     monkeypatch.setattr("fairfl_flower.datasets.cache.RESIDENT_BYTES", limit)
     items = decode_once(list("abcd"), lambda index: np.full(5000, index), files=[], settings={})
     for _ in range(2):
-        assert rows_of(items, np.array([3, 1])).tolist() == [[3] * 5000, [1] * 5000]
+        assert rows_of(items, np.array([3, 1] * 20)).tolist() == [[3] * 5000, [1] * 5000] * 20
     (mapped,) = (each for each in psutil.Process().memory_maps() if each.path == str(items.filename))
     assert (mapped.rss > 0) == stays
 
