@@ -10,6 +10,7 @@ from flwr.clientapp import ClientApp
 
 from fairfl_flower.clients.adapter import call_client
 from fairfl_flower.clients.gate import Gate
+from fairfl_flower.clients.masking import Masking
 from fairfl_flower.clients.protocol import DESCRIBE, Briefing
 from fairfl_flower.clients.records import NOT_POOLED, Records
 from fairfl_flower.clients.site import SiteClient
@@ -23,6 +24,7 @@ from fairfl_flower.deploy.oversight.audit_mods import Auditor
 from fairfl_flower.deploy.site_data import load_data
 from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
 from fairfl_flower.security.disclosure import Declined
+from fairfl_flower.security.secagg.peers import Peers
 from fairfl_flower.security.simulated_keys import hosted_sites
 from fairfl_flower.security.site_mod import RECIPIENT, Credentials, SealingMod
 from fairfl_flower.strategies import composition_of
@@ -67,7 +69,8 @@ def answer(request: Message, context: Context) -> Message:
         read = cache(lambda: load_data(experiment, terms, state.folder, opening=opens))
     else:
         limits, notes, read = SiteLimits(), (), cache(lambda: simulated_sites(experiment)[site])
-    halves = composition_of(experiment.strategy).halves
+    composition = composition_of(experiment.strategy)
+    halves = composition.halves
     if bundle and halves.pools_sites:
         raise Declined(NOT_POOLED)
     fold_state = state.of_fold(experiment.dataset.fold)
@@ -77,9 +80,20 @@ def answer(request: Message, context: Context) -> Message:
     else:
         records = Gate(read, state, experiment, limits, halves, notes=notes)
     client = SiteClient(site, records, fold_state, experiment, briefing.agreed, halves)
+    if experiment.privacy.secure_aggregation or limits.secure_aggregation:
+        peers = Peers(site, briefing.experiment_id, bundle.identity() if bundle else None, limits.peers)
+        withholds = experiment.privacy.withhold_results or limits.withhold_results
+        return Masking(client, peers, withholds, composition.weighs_by_size).answer(request)
     return call_client(client, request)
 
 
 # Flower runs a mod only for registered message types, so the hello that the mod answers is here too.
-for register in (app.query("hello"), app.query("describe"), app.query(), app.train(), app.evaluate()):
+for register in (
+    app.query("hello"),
+    app.query("describe"),
+    app.query("keys"),
+    app.query(),
+    app.train(),
+    app.evaluate(),
+):
     register(answer)

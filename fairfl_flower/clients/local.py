@@ -43,6 +43,9 @@ class Local:
     releases: ClassVar[tuple[Planned, ...]] = ()
     # Whether it trains on every site's training split, which only a simulation can give it.
     pools_sites: ClassVar[bool] = False
+    # Under secure aggregation what `finish` returns is added up, but for these entries: each holds an array
+    # for each parameter, and is averaged as the models are.
+    averaged: ClassVar[tuple[str, ...]] = ()
 
     site: str
     round: int
@@ -80,6 +83,11 @@ class Local:
     @property
     def lr(self) -> float:
         return self.experiment.training.lr_in(self.round)
+
+    @property
+    def summed(self) -> bool:
+        """Whether the run has secure aggregation."""
+        return self.experiment.privacy.secure_aggregation
 
     @cached_property
     def task(self) -> Task:
@@ -120,6 +128,10 @@ class Local:
     def finish(self) -> Tree:
         """After training: what the server gets as `update.extra`."""
         return {}
+
+    def averaging_factor(self) -> float:
+        """Under secure aggregation, after `finish`: multiplies the site's weight, unseen by the server."""
+        return 1
 
     # The hooks that replace a whole step, and which only the method of `strategy.name` may override.
 

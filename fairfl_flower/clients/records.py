@@ -51,8 +51,10 @@ class Records:
         def compute() -> Tree:
             return work(self._examples(data, schema, with_test), Release(self.min_count))
 
-        size, noiseless = len(data.rows["train"]), self.experiment.privacy.likelihood_epsilon is None
-        recomputes = self.everyones is not None and noiseless and size < WORTH_STORING
+        size, privacy = len(data.rows["train"]), self.experiment.privacy
+        # Noise must not be drawn again, and a closing sum is of the stored test reply.
+        must_store = privacy.likelihood_epsilon is not None or privacy.secure_aggregation
+        recomputes = self.everyones is not None and not must_store and size < WORTH_STORING
         return compute() if recomputes else self.state.once(round, name, compute), size
 
     def pooled(self, schema: Schema) -> Examples:

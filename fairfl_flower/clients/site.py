@@ -1,6 +1,7 @@
 """The NumPyClient that every site runs, whatever the method."""
 
 import hashlib
+import math
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -163,6 +164,9 @@ class SiteClient(NumPyClient):
         update = {"model": sent, "training": training, "extra": extra, "seconds": seconds}
         if parts := dict(zip(self.halves.part_names, others, strict=True)):
             update["parts"] = parts
+        if local.summed:
+            factor = math.prod(float(each.averaging_factor()) for each in together)
+            update |= {"examples": len(local.train), "factor": factor}
         return {"validation": validation.to_tree(), "update": update}
 
     def _answer(self, request: Request, name: str, work: Callable[[Local, Any], Tree]) -> tuple[Tree, int]:

@@ -1,15 +1,26 @@
 """`privacy`: what an experiment asks for, and what a site allows whatever is asked."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
+from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Section
 
 Unit = Literal["record", "patient"]
 Delta = Annotated[float, Field(ge=1e-12, le=0.01)]
 # A group with fewer examples than this in a split is left out of what the site reports.
 MinCount = Annotated[int, Field(ge=0)]
+
+
+def _as_fingerprint(text: str) -> str:
+    if not re.fullmatch(r"SHA256:[A-Za-z0-9+/]{43}", text):
+        raise ValueError("should be a key's fingerprint: SHA256: and 43 more characters")
+    return text
+
+
+Fingerprint = Annotated[str, AfterValidator(_as_fingerprint)]
 
 
 class PrivacySettings(Section):
@@ -27,6 +38,11 @@ class PrivacySettings(Section):
     no guarantee for the run, since counts and updates get no noise and still show the groups' sizes."""
     min_count: MinCount = 0
     """A group with fewer examples in a split is left out of what a site reports."""
+    secure_aggregation: bool = if_given(False)
+    """The server learns only the sum of the sites' updates, likelihoods and steering statistics. It needs
+    three or more sites in each round, and a method that works from sums."""
+    withhold_results: bool = if_given(False)
+    """With `secure_aggregation`, no site tells its own test results. The report has only their sum."""
 
     @property
     def required_epsilon(self) -> float:
@@ -40,6 +56,12 @@ class PrivacySettings(Section):
             raise ValueError("epsilon covers the likelihoods too, so remove likelihood_epsilon")
         if self.epsilon is None and self.unit == "patient":
             raise ValueError("unit protects nobody without epsilon")
+        return self
+
+    @model_validator(mode="after")
+    def _withholding_needs_sums(self) -> Self:
+        if self.withhold_results and not self.secure_aggregation:
+            raise ValueError("withhold_results hides nothing without secure_aggregation")
         return self
 
 
@@ -60,6 +82,13 @@ class SiteLimits(Section):
     is left out."""
     values: dict[str, list[str | None]] = Field(default_factory=dict)
     """The same for each group column. If `null` is listed, a record with another value counts as missing."""
+    secure_aggregation: bool = False
+    """The site trains only in runs with `privacy.secure_aggregation`."""
+    withhold_results: bool = False
+    """With `secure_aggregation`, the site's own test results stay with it, and so do its reader's notes."""
+    peers: dict[str, Fingerprint] = Field(default_factory=dict)
+    """With `secure_aggregation`, the only sites that it will sum with, each with its key's fingerprint. Get
+    these from the sites themselves: without them, a lying server could make up the other sites."""
 
     @model_validator(mode="after")
     def _delta_needs_epsilon(self) -> Self:
@@ -69,4 +98,10 @@ class SiteLimits(Section):
             raise ValueError("unit protects nobody without epsilon")
         if self.epsilon is None and (self.classes or self.values):
             raise ValueError("classes and values hide nothing without epsilon")
+        return self
+
+    @model_validator(mode="after")
+    def _secure_aggregation_first(self) -> Self:
+        if (self.withhold_results or self.peers) and not self.secure_aggregation:
+            raise ValueError("withhold_results and peers hide nothing without secure_aggregation: true")
         return self

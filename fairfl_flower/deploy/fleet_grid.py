@@ -70,7 +70,7 @@ class FleetGrid(SealedGrid):
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         """One request for each site at most. A site that is away is waited for if the quorum needs it."""
-        needed, patience = needed_of(len(self.sites), self._runtime.quorum), self._runtime.connect_timeout
+        needed, patience = self._needed_of(len(self.sites)), self._runtime.connect_timeout
         self._await_sites(needed, patience)
         if len(self.get_node_ids()) < needed:
             patience = 0
@@ -86,9 +86,12 @@ class FleetGrid(SealedGrid):
                 self._send(delivery)
             yield from self._follow(deliveries, patience)
 
+    def _needed_of(self, sites: int) -> int:
+        return max(needed_of(sites, self._runtime.quorum), min(self.fewest, sites))
+
     def _follow(self, deliveries: dict[int, Delivery], patience: float) -> Iterator[Message]:
         # How many more sites the exchange can do without.
-        spare = len(deliveries) - needed_of(len(deliveries), self._runtime.quorum)
+        spare = len(deliveries) - self._needed_of(len(deliveries))
         while deliveries:
             time.sleep(POLL_SECONDS)
             self._greet()

@@ -26,6 +26,7 @@ imports: []
 #  delta: 1.0e-5
 #  unit: patient   # epsilon then protects all records of a dataset.patient together, not each on its own
 #  min_count: 10   # a group with fewer examples is left out of what the site reports
+#  secure_aggregation: true  # train only in runs whose server sees just the sum of three or more sites
 # With a budget, `classes` and `values` there can list the names that the server is told: see docs/privacy.md.
 
 # Holds the site's progress and the privacy that it has spent. Keep it, and back it up.

@@ -87,6 +87,10 @@ def _objections(asked: Experiment, site: SiteFile) -> Iterator[str]:
         yield "it has a privacy budget, so it joins only runs that set privacy.epsilon"
     elif site.approval == "manual" and site.privacy.unit == "patient" and asked.privacy.unit != "patient":
         yield "its budget is for patients, so it joins only runs with privacy.unit: patient"
+    if site.privacy.secure_aggregation and not (asked.privacy.secure_aggregation or asked.only_evaluates):
+        yield "its site file demands privacy.secure_aggregation"
+    if site.privacy.withhold_results and asked.only_evaluates:
+        yield "its site file withholds test results, and an evaluation asks for nothing else"
     if asked.dataset.name != site.dataset.name:
         yield f"its data is '{site.dataset.name}', not dataset.name '{asked.dataset.name}'"
         return

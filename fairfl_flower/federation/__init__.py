@@ -7,6 +7,18 @@ from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
+from fairfl_flower.protocol.sums import ALL_SITES
 from fairfl_flower.trees import Tree, Weights
 
-__all__ = ["Batch", "GroupCounts", "Local", "Method", "Round", "ServerHooks", "Tree", "Update", "Weights"]
+__all__ = [
+    "ALL_SITES",
+    "Batch",
+    "GroupCounts",
+    "Local",
+    "Method",
+    "Round",
+    "ServerHooks",
+    "Tree",
+    "Update",
+    "Weights",
+]

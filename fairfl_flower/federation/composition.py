@@ -10,6 +10,7 @@ from fairfl_flower.clients.local import Local
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method
+from fairfl_flower.security.secagg.group import MIN_SITES
 
 # Hooks that replace a whole step, so that another method's would be skipped without a word.
 WHOLE_STEPS, WHOLE_LOCAL_STEPS = ("model_for", "aggregate"), ("learn", "loss", "weigh", "step")
@@ -50,6 +51,16 @@ class Composition:
     def releases_likelihoods(self) -> bool:
         return any(each.method.releases_likelihoods for each in self.chosen)
 
+    @property
+    def weighs_by_size(self) -> bool:
+        return not any(each.method.overrides("averaging_weight") for each in self.chosen)
+
+    def why_not_summed(self) -> Iterator[str]:
+        for k, (name, method, settings) in enumerate(self.chosen):
+            if reason := method.why_not_summed(settings):
+                key = f"strategy.{'with' if k else 'name'}"
+                yield f"{key}: {name} cannot run under privacy.secure_aggregation: {reason}."
+
     def build(self, federation: Federation) -> Method:
         """Raises one UserError with every reason against the combination."""
         for choice in self.chosen:
@@ -64,6 +75,13 @@ class Composition:
 
     def _against_settings(self, together: list[Method], federation: Federation) -> Iterator[str]:
         experiment = federation.experiment
+        if experiment.privacy.secure_aggregation and federation.sites_per_round < MIN_SITES:
+            sites = len(federation.sizes)
+            few = f"training.participation selects {federation.sites_per_round} of {sites}"
+            yield (
+                f"privacy.secure_aggregation needs {MIN_SITES} or more sites in each round, since one of two "
+                f"could subtract its own part, but {few if sites >= MIN_SITES else f'this run has {sites}'}."
+            )
         if not federation.task.one_class:
             needs = {f"strategy {each.name}": each.method.needs_one_class for each in self.chosen} | {
                 "training.site_offsets": experiment.training.site_offsets,

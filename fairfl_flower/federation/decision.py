@@ -35,6 +35,8 @@ def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
     findings = federation.schema.classes if federation.schema.task == FINDINGS else ()
 
     def parse(_: str, reply: Tree) -> list[ScoreCounts | None]:
+        if reply.get("withheld"):
+            return [None] * max(len(findings), 1)
         if len(trees := reply["findings"] if findings else [reply["scores"]]) != max(len(findings), 1):
             raise ValueError("its scores do not match the findings")
         return [each and ScoreCounts.from_tree(each, 2) for each in trees]
@@ -53,7 +55,8 @@ def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
     if silent := [site for site in federation.sites if not any(replies.get(site, ()))]:
         round.warnings.append(
             f"decision: {len(silent)} of {len(federation.sites)} sites sent no validation scores, so the fit "
-            "leaves them out. A site sends none if privacy.min_count withholds a group, or it has no budget."
+            "leaves them out. A site sends none if privacy.min_count withholds a group, if it withholds its "
+            "results, or if it has no budget."
         )
     blank = Rule(positive=positive_of(settings, federation.schema))
     if findings:

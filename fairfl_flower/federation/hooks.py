@@ -33,6 +33,9 @@ class ServerHooks:
     grows_trees: ClassVar[bool] = False
     # Whether it makes sense only where each example has one class.
     needs_one_class: ClassVar[bool] = False
+    # Whether it works from the sum over the sites alone. Only a class that sets this itself runs under
+    # `privacy.secure_aggregation`.
+    needs_only_sums: ClassVar[bool] = False
     # Its key under `strategy.with`, if it is a part.
     part_name: str | None = None
 
@@ -96,7 +99,7 @@ class ServerHooks:
 
     def aggregate(self, round: Round, updates: list[Update]) -> Weights:
         """The next global model, from at least one update. They come in the sites' order."""
-        weigher = next((each for each in self.together if each.weighs_sites), self)
+        weigher = self.weigher
         weights = list(type(weigher).averaging_weights(weigher, round, weigher.with_own_extra(updates)))
         if not any(weights):
             weights = [update.examples for update in updates]
@@ -113,9 +116,27 @@ class ServerHooks:
     def overrides(cls, *hooks: str) -> bool:
         return any(getattr(cls, hook) is not getattr(ServerHooks, hook) for hook in hooks)
 
+    @classmethod
+    def why_not_summed(cls, settings: Any) -> str | None:
+        if cls.overrides("aggregate", "combine_models", "model_for"):
+            return "it makes its models from single updates, not from their weighted mean"
+        if cls.overrides("averaging_weights") and not cls.local.overrides("averaging_factor"):
+            return "it weights each site by that site's own figures"
+        if vars(cls).get("needs_only_sums"):
+            return None
+        if cls.__module__.startswith("fairfl_flower.strategies."):
+            return "it steers by single sites' figures"
+        return f"{cls.__name__} does not declare `needs_only_sums = True`"
+
+    @property
+    def summed(self) -> bool:
+        """Whether the run has secure aggregation."""
+        return self.federation.experiment.privacy.secure_aggregation
+
     @property
     def weighs_sites(self) -> bool:
-        return self.overrides("averaging_weight", "averaging_weights")
+        at_sites = self.summed and self.local.overrides("averaging_factor")
+        return at_sites or self.overrides("averaging_weight", "averaging_weights")
 
     @property
     def acts_on_examples_only(self) -> bool:
@@ -130,6 +151,11 @@ class ServerHooks:
     def together(self) -> list["ServerHooks"]:
         """The method, then the parts of `strategy.with`."""
         return [self]
+
+    @property
+    def weigher(self) -> "ServerHooks":
+        """The one of them that decides how much each site counts."""
+        return next((each for each in self.together if each.weighs_sites), self)
 
     def overriding(self, hook: str) -> "ServerHooks":
         """The one of the run's method and parts that has this hook."""

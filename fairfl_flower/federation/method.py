@@ -41,19 +41,11 @@ class Method(ServerHooks, Strategy):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterator[Message]:
-        round, selector = self.begin(server_round, arrays, config, grid), self.overriding("select")
-        round.selected = selector.select(round)
-        selected = set(round.selected)
-        if unknown := selected - self.federation.sizes.keys():
-            raise RunFailed(f"{type(selector).__name__}.select named '{unknown.pop()}', which is not a site.")
-
-        def request(site: str) -> Tree:
-            told = {each.part_name: each.instruct(round, site) for each in self.together if site in selected}
-            fields = {"model": self.model_for(site, round.model), "selected": site in selected}
-            return fields | {"instruction": told.pop(None, {})} | ({"parts": told} if told else {})
-
+        round = self.begin(server_round, arrays, config, grid)
+        selected = self.choose_sites(round)
         return (
-            round.exchange.request(site, MessageType.TRAIN, request(site)) for site in self.federation.sites
+            round.exchange.request(site, MessageType.TRAIN, self.train_request(round, site, site in selected))
+            for site in self.federation.sites
         )
 
     def aggregate_train(
@@ -71,12 +63,10 @@ class Method(ServerHooks, Strategy):
         sound = round.collect(replies, parse)
         round.validation = {site: validation for site, (validation, _) in sound.items()}
         round.updates = [update for _, update in sound.values() if update]
+        round.seconds = {update.site: update.seconds for update in round.updates}
         if not round.updates:
             round.event(None, "idle", "no site sent an update, so the model is unchanged")
-        model = self._next_model(round) if round.updates else round.model
-        for each in self.together:
-            each.observe(round, each.with_own_extra(round.updates))
-        return to_record(model), MetricRecord(
+        return to_record(self.conclude(round)), MetricRecord(
             {"num-examples": sum(update.examples for update in round.updates)}
         )
 
@@ -100,7 +90,9 @@ class Method(ServerHooks, Strategy):
         round, schema, experiment = self.round, self.federation.schema.crossed(), self.federation.experiment
         classes = len(schema.classes)
 
-        def parse(site: str, tree: Tree) -> tuple[GroupCounts, SiteResults, list[float], Rule | None]:
+        def parse(site: str, tree: Tree) -> tuple[Any, SiteResults, list[float], Rule | None] | None:
+            if tree.get("withheld") and self.summed:
+                return None
             reply = TestReply.from_tree(tree)
             results = SiteResults.from_tree(
                 tree | {"counts": reply.test}, len(schema.groups), len(self.federation.task.outcomes)
@@ -111,11 +103,17 @@ class Method(ServerHooks, Strategy):
                 raise ValueError("its logit offsets do not match the classes")
             if reply.rule and (len(reply.rule.findings) or max(reply.rule.positive + 1, classes)) != classes:
                 raise ValueError("its decision rule does not match the classes")
-            return self._counts(reply.validation), results, offsets, reply.rule
+            validation = None if reply.validation is None else self._counts(reply.validation)
+            return validation, results, offsets, reply.rule
 
         sound = round.collect(replies, parse)
         for site, found in sound.items():
-            round.validation[site], round.results[site], round.offsets[site], rule = found
+            if found is None:
+                round.withheld.append(site)
+                continue
+            validation, round.results[site], round.offsets[site], rule = found
+            if validation:
+                round.validation[site] = validation
             if rule:
                 round.rules[site] = rule
         return MetricRecord({"num-sites": len(sound)})
@@ -136,6 +134,25 @@ class Method(ServerHooks, Strategy):
     def prepare_all(self, round: Round) -> None:
         for each in self.together:
             each.prepare(round)
+
+    def choose_sites(self, round: Round) -> set[str]:
+        selector = self.overriding("select")
+        round.selected = selector.select(round)
+        if unknown := set(round.selected) - self.federation.sizes.keys():
+            raise RunFailed(f"{type(selector).__name__}.select named '{unknown.pop()}', which is not a site.")
+        return set(round.selected)
+
+    def train_request(self, round: Round, site: str, selected: bool) -> Tree:
+        told = {each.part_name: each.instruct(round, site) for each in self.together if selected}
+        fields = {"model": self.model_for(site, round.model), "selected": selected}
+        return fields | {"instruction": told.pop(None, {})} | ({"parts": told} if told else {})
+
+    def conclude(self, round: Round) -> Weights:
+        """The next model, once the round has its updates."""
+        model = self._next_model(round) if round.updates else round.model
+        for each in self.together:
+            each.observe(round, each.with_own_extra(round.updates))
+        return model
 
     def finish_fitting(self, round: Round) -> None:
         """Leaves in the closing round what the sites apply to the model's outputs."""
@@ -195,7 +212,10 @@ class Method(ServerHooks, Strategy):
         return update
 
     def _next_model(self, round: Round) -> Weights:
-        model = self.aggregate(round, round.updates)
+        if round.sums:
+            model = self.step_server(round, round.updates, round.updates[0].model)
+        else:
+            model = self.aggregate(round, round.updates)
         for part in self.together[1:]:
             model = part.step_server(round, part.with_own_extra(round.updates), model)
         if fault := self.fault_in(model, like=round.model) or next(non_finite(model), None):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,12 +11,14 @@ from flwr.app import Message, MessageType
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.federation.members import Federation
+from fairfl_flower.federation.secure_sums import Question, SecureSums, Total
 from fairfl_flower.federation.updates import Update
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.payloads import Payload
 from fairfl_flower.protocol.receipt import Receipt
 from fairfl_flower.protocol.rule import Rule
+from fairfl_flower.protocol.sums import ALL_SITES
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.trees import Tree, Weights
 
@@ -39,17 +41,24 @@ class Round:
     selected: list[str] = field(default_factory=list)
     validation: dict[str, GroupCounts] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    # How long the simulated device of each site with an update took.
+    seconds: dict[str, float] = field(default_factory=dict)
     # By site, unless the updates were averaged by size.
     averaging_weights: dict[str, float] = field(default_factory=dict)
     # Of the closing round.
     results: dict[str, SiteResults] = field(default_factory=dict)
     offsets: dict[str, list[float]] = field(default_factory=dict)
+    # The sites that keep their test results to themselves.
+    withheld: list[str] = field(default_factory=list)
     # The fitted `decision`: the shared rule, those of the sites, and what went amiss in fitting them.
     rule: Rule | None = None
     rules: dict[str, Rule] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     # What each private site last said that it has spent.
     receipts: dict[str, Tree] = field(default_factory=dict)
+    # Under secure aggregation: the way to a sum, and the sites in the latest.
+    sums: SecureSums | None = None
+    summed_over: list[str] = field(default_factory=list)
     _traces: list[list[Any]] = field(default_factory=list)
 
     @property
@@ -79,7 +88,8 @@ class Round:
     ) -> dict[str, Tree]:
         """A further exchange: the answer of `Local.<topic>` at each site that replies, in order.
 
-        An answer that does not fit `expect`, whose named axes have these `lengths`, is rejected.
+        An answer that does not fit `expect`, whose named axes have these `lengths`, is rejected. Under
+        secure aggregation there is one answer, from ALL_SITES: the sum, which `expect` does not check.
         """
 
         def request(site: str) -> Tree:
@@ -87,12 +97,25 @@ class Round:
             return {"model": model, "topic": topic, "instruction": given or {}}
 
         sites = self.federation.sites if sites is None else sites
+        if self.sums:
+            question = Question(f"query {topic}", MessageType.QUERY, request, model)
+            return {ALL_SITES: self.add_up(question, sites).wide}
         requests = (self.exchange.request(site, MessageType.QUERY, request(site)) for site in sites)
         known = {"groups": len(self.federation.schema.groups), **(lengths or {})}
         parameters = self.federation.parameters_of(self.model)
         return self.collect(
             self.exchange.send(requests), lambda _, answer: expect.checked(answer, known, parameters), sites
         )
+
+    def add_up(self, question: Question, sites: Sequence[str]) -> Total:
+        def collect(exchange: Exchange, *arguments: Any) -> dict[str, Any]:
+            return replace(self, exchange=exchange).collect(*arguments)
+
+        if self.sums is None:
+            raise ValueError("the run has no secure aggregation")
+        total = self.sums.add_up(self.exchange, collect, sites, question)
+        self.summed_over = total.sites
+        return total
 
     def collect(
         self,
@@ -138,7 +161,7 @@ class Round:
         return {
             "round": self.number,
             "validation": {site: counts.to_tree() for site, counts in self.validation.items()},
-            "seconds": {update.site: update.seconds for update in self.updates},
+            "seconds": self.seconds,
             "traces": [trace for trace in self._traces if math.isfinite(trace[-1])],
             "events": self.exchange.events,
             "privacy": self.receipts,

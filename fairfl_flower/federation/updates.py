@@ -24,6 +24,8 @@ class Update:
     seconds: float
     # The `extra` of each part of `strategy.with`.
     parts: dict[str, Tree] = field(default_factory=dict)
+    # Under secure aggregation `site` is ALL_SITES, the model is these sites' mean, and the rest their sum.
+    summed_over: tuple[str, ...] = ()
 
     @property
     def training_counts(self) -> GroupCounts:

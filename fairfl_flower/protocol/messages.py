@@ -63,7 +63,8 @@ class TrainReply(Fields):
 
 
 class TestReply(Fields):
-    validation: Tree
+    # Under secure aggregation it goes into a sum instead.
+    validation: Tree | None = None
     test: Tree
     scores: Tree | None
     compared: list[Tree] | None = None

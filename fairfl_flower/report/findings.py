@@ -16,6 +16,7 @@ EVENT_TITLES = {
     "rejected": "A site's reply was rejected",
     "budget": "A site's privacy budget was spent",
     "idle": "No site trained",
+    "lost": "Too few sites were left for a secure sum",
 }
 
 

@@ -26,6 +26,10 @@ SEALED = (
     "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "
     "whoever carries them, but not from the server."
 )
+SUMMED = (
+    "Secure aggregation was on: of the updates, likelihoods and validation counts, the server saw only the "
+    "sum over three or more sites. Each site's description of its data reached it as usual"
+)
 
 
 def headline(summary: Summary) -> str | None:
@@ -55,6 +59,13 @@ def terms(summary: Summary) -> Iterator[str]:
         yield f"Taken as public: {'; '.join(public)}."
     if any(site.count_noise for site in summary.sites.values()):
         yield "Every count has noise in it, and the intervals allow for that. AUC and FPR were not released."
+    if summed := summary.secure_aggregation:
+        scores = " and validation scores" * bool(summary.decision)
+        told = len(summed.withheld) < len(summary.sites)
+        yield SUMMED + f", and so did the test results{scores} that are shown for a site" * told + "."
+        if summed.withheld:
+            pooled = "include the sum of their counts" if summed.withheld_in_overall else "leave them out"
+            yield f"Test results were withheld by {listed(summed.withheld)}. The overall figures {pooled}."
 
 
 def incomplete(summary: Summary) -> str | None:

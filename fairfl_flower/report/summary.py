@@ -155,6 +155,12 @@ class Cost(BaseModel):
     sealing_seconds: float
 
 
+class SecureAggregation(BaseModel):
+    # The sites that kept their test results, and whether `overall` has the sum of their counts.
+    withheld: list[str]
+    withheld_in_overall: bool
+
+
 class Summary(BaseModel):
     status: Literal["completed", "failed"]
     error: str | None
@@ -176,6 +182,7 @@ class Summary(BaseModel):
     warnings: list[str] = []
     notes: list[str] = []
     privacy: dict[str, Privacy]
+    secure_aggregation: SecureAggregation | None = None
     outcome: dict[str, Any]
     events: list[Event]
     cost: Cost

@@ -54,7 +54,11 @@ class FoldLoop(RoundLoop):
         super().close(earlier_events)
         sites = {site: results.to_tree() for site, results in self.tested.items()}
         groups = list(self.strategy.federation.schema.crossed().groups)
-        save_state(self.folder.results_file, KIND, {"groups": groups, "sites": sites})
+        save_state(
+            self.folder.results_file,
+            KIND,
+            {"groups": groups, "sites": sites, "withheld": self.strategy.round.withheld},
+        )
 
 
 class FinalFit(RoundLoop):
@@ -73,10 +77,10 @@ class FinalFit(RoundLoop):
             if stored["groups"] != groups:
                 raise UserError(f"The classes or groups have changed since fold {number}. Start a new run.")
             for site in self.descriptions:
-                if site not in stored["sites"]:
+                if site not in stored["sites"] and site not in stored.get("withheld", ()):
                     self.gaps.setdefault(site, []).append(number)
-                    continue
-                results = SiteResults.from_tree(stored["sites"][site], len(groups), classes)
+            for site, tree in stored["sites"].items():
+                results = SiteResults.from_tree(tree, len(groups), classes)
                 self.pooled[site] = self.pooled[site] + results if site in self.pooled else results
 
     def close(self, earlier_events: list[Tree]) -> None:

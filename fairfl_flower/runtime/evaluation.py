@@ -82,7 +82,11 @@ def as_sent_to_sites(experiment: Experiment) -> Experiment:
     # The model's classes settle whether the sites' labels agree.
     clients = experiment.clients.model_copy(update={"disjoint_labels": True})
     sections = {"strategy": StrategySettings(name="fedavg"), "training": training, "clients": clients}
-    return experiment.model_copy(update={**sections, "only_evaluates": True, "decision": None})
+    # There is no sum, and the test results are all that is asked for.
+    privacy = experiment.privacy.model_copy(update={"secure_aggregation": False, "withhold_results": False})
+    return experiment.model_copy(
+        update={**sections, "privacy": privacy, "only_evaluates": True, "decision": None}
+    )
 
 
 def evaluate_at_sites(grid: SealedGrid, folder: RunFolder) -> None:

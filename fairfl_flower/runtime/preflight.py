@@ -105,7 +105,11 @@ def require_training(experiment: Experiment) -> None:
 
 
 def require_privacy_cover(experiment: Experiment) -> None:
-    """What `privacy.epsilon` refuses, as far as that can be told without any data."""
+    """What `privacy` refuses, as far as that can be told without any data."""
+    if experiment.privacy.secure_aggregation and (
+        reasons := list(composition_of(experiment.strategy).why_not_summed())
+    ):
+        raise UserError("\n".join(reasons))
     if experiment.privacy.epsilon is not None:
         halves = composition_of(experiment.strategy).halves
         require_cover(experiment, halves)

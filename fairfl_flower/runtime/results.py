@@ -27,6 +27,7 @@ from fairfl_flower.metrics.levels import with_missing
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.models import conversion_notes
 from fairfl_flower.protocol.receipt import PUBLIC, Receipt
+from fairfl_flower.protocol.sums import ALL_SITES
 from fairfl_flower.runtime.cross_check import disagreements_in
 from fairfl_flower.runtime.personal_models import is_personal, personal_notes, simulated_personal_models
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -176,6 +177,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
         + closing.warnings
         + disagreements_in(folder),
         "privacy": _privacy(folder, standing),
+        **_secure_aggregation(standing),
         "outcome": outcome,
         "events": standing.events + [event for journal in folder.journals() for event in journal["events"]],
         "notes": standing.notes
@@ -189,8 +191,10 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
 
 def _groups_held(folder: RunFolder, standing: Standing, count: int) -> dict[str, np.ndarray]:
     held = {site: np.zeros(count, bool) for site in standing.sizes}
-    if standing.strategy.federation.schema.apart:
-        # Only the test is counted by these groups.
+    if standing.strategy.summed and standing.shared_test_set:
+        return held
+    if standing.strategy.federation.schema.apart or standing.strategy.summed:
+        # Only the test is counted by these groups, or by site.
         return held | {site: each.counts.held for site, each in standing.tested.items()}
     for journal in folder.journals():
         for site, counts in journal["validation"].items():
@@ -223,6 +227,13 @@ def _privacy(folder: RunFolder, standing: Standing) -> Tree:
     }
 
 
+def _secure_aggregation(standing: Standing) -> Tree:
+    if not standing.strategy.summed:
+        return {}
+    withheld, pooled = standing.strategy.round.withheld, ALL_SITES in standing.tested
+    return {"secure_aggregation": {"withheld": withheld, "withheld_in_overall": pooled}}
+
+
 def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None:
     models = {"model.safetensors": standing.model}
     for site in standing.strategy.federation.sites if personal else ():
@@ -249,7 +260,8 @@ def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
     most_groups = federation.task.most_groups if federation.schema.apart else 1
     for journal in folder.journals(first=1):
         for site in journal["validation"] | seconds:
-            row = {"round": journal["round"] - 1, "site": site, "trained": int(site in seconds)}
+            trained = bool(seconds) if site == ALL_SITES else site in seconds
+            row = {"round": journal["round"] - 1, "site": site, "trained": int(trained)}
             if tree := journal["validation"].get(site):
                 counts = GroupCounts.from_tree(tree, len(tree["n"]))
                 row |= {"n": counts.n.sum() // most_groups, "loss": counts.mean_loss, **site_metrics(counts)}

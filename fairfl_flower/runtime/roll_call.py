@@ -5,16 +5,21 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.exchange import Exchange
+from fairfl_flower.protocol.sums import ADVERT
 from fairfl_flower.runtime.cross_check import check_at_opening
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid
+from fairfl_flower.security.secagg.group import Advert
 from fairfl_flower.trees import Tree
 
 
-def call_roll(grid: SealedGrid, folder: RunFolder, checkpoint: Tree | None) -> dict[str, Description]:
+def call_roll(
+    grid: SealedGrid, folder: RunFolder, checkpoint: Tree | None, adverts: Tree | None = None
+) -> dict[str, Description]:
     """The run's sites are those that describe their data at its start: its groups are the union of theirs.
 
-    They stay its sites when it is resumed, whoever answers then.
+    They stay its sites when it is resumed, whoever answers then. Their first public keys for secure
+    aggregation are put in `adverts`.
     """
     runtime = folder.experiment.runtime
     stored = checkpoint["descriptions"] if checkpoint else {}
@@ -24,7 +29,13 @@ def call_roll(grid: SealedGrid, folder: RunFolder, checkpoint: Tree | None) -> d
     briefing = Briefing(experiment_id=folder.experiment_id, experiment=folder.experiment).to_record()
     exchange = Exchange(grid, grid.sites, briefing, 0, grid.opening_quorum, runtime.round_timeout)
     replies = exchange.send(exchange.request(site, DESCRIBE, {}) for site in grid.sites)
-    described = exchange.collect(replies, lambda _, tree: Description.model_validate(tree))
+
+    def parse(site: str, tree: Tree) -> Description:
+        if (advert := tree.pop(ADVERT, None)) and adverts is not None:
+            adverts[site] = Advert.model_validate(advert).model_dump(exclude_none=True)
+        return Description.model_validate(tree)
+
+    described = exchange.collect(replies, parse)
     for site, before in known.items():
         if not before.of_same_data(described.get(site, before)):
             raise UserError(

@@ -11,7 +11,9 @@ from fairfl_flower.clients.protocol import Briefing
 from fairfl_flower.datasets.drift.usual import Usual
 from fairfl_flower.errors import RunFailed, UserError, as_failure, explain
 from fairfl_flower.federation.method import to_record, to_weights
-from fairfl_flower.federation.round import BudgetSpent
+from fairfl_flower.federation.round import BudgetSpent, Round
+from fairfl_flower.federation.secure_sums import SecureSums
+from fairfl_flower.federation.summed_round import close_by_sums, train_by_sums
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.runtime.preflight import assemble, gather_notes, try_model
 from fairfl_flower.runtime.progress import announce
@@ -32,7 +34,9 @@ class RoundLoop:
         self.grid, self.folder, self.experiment = grid, folder, folder.experiment
         self.started = time.monotonic()
         checkpoint = folder.load_checkpoint()
-        self.descriptions = call_roll(grid, folder, checkpoint)
+        secure = self.experiment.privacy.secure_aggregation
+        self.sums = SecureSums(grid, folder.checkpoints / "sums") if secure else None
+        self.descriptions = call_roll(grid, folder, checkpoint, self.sums.adverts if self.sums else None)
         self.strategy, self.model = assemble(self.experiment, self.descriptions, checkpoint)
         schema = self.strategy.federation.schema
         if folder.is_deployed:
@@ -60,9 +64,7 @@ class RoundLoop:
         )
         try:
             if self.finished < 0:
-                self.strategy.prepare_all(
-                    self.strategy.begin(0, to_record(self.model), self.briefing, self.grid)
-                )
+                self.strategy.prepare_all(self._begin(0))
                 self._checkpoint()
             announce(self.finished, rounds)
             self.close(earlier_events=self._train_while_allowed(rounds))
@@ -81,6 +83,13 @@ class RoundLoop:
                 reason += f"\n{self.folder.path} holds the last good model."
             raise as_failure(error, reason) from error
         write_results(self.folder, self.standing(), outcome=outcome)
+        if self.sums:
+            self.sums.clear()
+
+    def _begin(self, number: int) -> Round:
+        round = self.strategy.begin(number, to_record(self.model), self.briefing, self.grid)
+        round.sums = self.sums
+        return round
 
     def _train_while_allowed(self, rounds: int) -> list[Tree]:
         """Returns the events of a round that was dropped because a site's privacy budget is spent."""
@@ -96,9 +105,12 @@ class RoundLoop:
         return []
 
     def _train(self, round: int) -> None:
-        requests = self.strategy.configure_train(round, to_record(self.model), self.briefing, self.grid)
-        replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
-        self.model = to_weights(self.strategy.aggregate_train(round, replies)[0])
+        if self.sums:
+            self.model = train_by_sums(self.strategy, self._begin(round))
+        else:
+            requests = self.strategy.configure_train(round, to_record(self.model), self.briefing, self.grid)
+            replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
+            self.model = to_weights(self.strategy.aggregate_train(round, replies)[0])
         if self.experiment.training.output == "mean":
             self.model_sum = {
                 name: np.asarray(self.model_sum.get(name, 0) + array.astype(np.float64))
@@ -116,6 +128,9 @@ class RoundLoop:
         self.strategy.round.exchange.events += earlier_events
         replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
         self.strategy.aggregate_evaluate(round, replies)
+        if self.sums:
+            self.strategy.round.sums = self.sums
+            close_by_sums(self.strategy.round, pools_tests=not self.shares_test_set)
         self.tested = dict(self.strategy.round.results)
         if self.experiment.dataset.fold:
             self._test_the_rest(round)
@@ -128,6 +143,7 @@ class RoundLoop:
             fitted = Fitted(federation.schema, self.model, rule=self.strategy.round.rule)
             closing = score(self.grid, self.terms, rest, fitted, round=round, quorum=0).round
             self.tested |= closing.results
+            self.strategy.round.withheld += closing.withheld
             for site in rest if federation.personal else ():
                 closing.event(
                     site, "note", "it had too few examples to train, so its own layers are untrained"
@@ -159,6 +175,10 @@ class RoundLoop:
         self.started -= checkpoint["seconds"]
         self.grid.traffic = Traffic(**checkpoint["traffic"])
 
+    @property
+    def shares_test_set(self) -> bool:
+        return any(each.shares_test_set for each in self.descriptions.values())
+
     def standing(self) -> Standing:
         return Standing(
             strategy=self.strategy,
@@ -166,7 +186,7 @@ class RoundLoop:
             sizes={site: self.strategy.federation.sizes.get(site, 0) for site in self.descriptions},
             tested=self.tested,
             rounds_completed=max(self.finished, 0),
-            shared_test_set=any(each.shares_test_set for each in self.descriptions.values()),
+            shared_test_set=self.shares_test_set,
             notes=[*gather_notes(self.descriptions), *left_out_notes(self.folder)],
             receipts={site: each.privacy for site, each in self.descriptions.items() if each.privacy},
             cost={"seconds": time.monotonic() - self.started, **asdict(self.grid.traffic)},

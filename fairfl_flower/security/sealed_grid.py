@@ -67,6 +67,8 @@ class SealedGrid(Grid):
     hello_type = HELLO
     # The share of the sites that must answer for a run to open. A simulated site has no excuse.
     opening_quorum: float = 1
+    # The replies that the next exchange needs, whatever the quorum. A deployed site is waited for.
+    fewest = 0
 
     def __init__(
         self, inner: Grid, run_id: int, keys: Mapping[str, bytes], window: int | None = None

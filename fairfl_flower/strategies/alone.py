@@ -21,6 +21,7 @@ class AloneSite(Local):
 
 class Alone(Method):
     local = AloneSite
+    needs_only_sums = True
 
     def why_not_with(self, other: ServerHooks) -> str | None:
         return (

@@ -18,6 +18,7 @@ class BalancedSite(GroupWeightedSite):
 
 class Balanced(Method):
     local = BalancedSite
+    needs_only_sums = True
 
     def prepare(self, round: Round) -> None:
         rho = ask_group_shares(round)

@@ -41,6 +41,7 @@ class BoundedGroupLoss(Method):
         """How fast a broken bound gains weight."""
 
     local = GroupWeightedSite
+    needs_only_sums = True
 
     def setup(self) -> None:
         settings, task = self.settings, self.federation.task
@@ -90,13 +91,13 @@ class BoundedGroupLoss(Method):
         return loss / np.where(n > 0, n, np.nan)
 
     def outcome(self, test: dict[str, GroupCounts]) -> Tree:
-        first, *others = test.values()
+        nothing = GroupCounts(*np.zeros((3, len(self.bound_of_group))))
         violations = np.maximum(self.latest_loss - self.zeta, 0)
         columns = {
             "loss_bound": self.zeta,
             "last_training_loss": self.latest_loss,
             "bound_violation": violations,
-            "test_loss": self.losses(sum(others, first)),
+            "test_loss": self.losses(sum(test.values(), nothing)),
             "multiplier": self.multipliers,
         }
         return {"largest_bound_violation": float(np.fmax.reduce(violations))} | {

@@ -44,3 +44,4 @@ class Ditto(Method):
         """The paper's lambda: how strongly a site's own model is held near the global one. 0 is `alone`."""
 
     local = DittoSite
+    needs_only_sums = True

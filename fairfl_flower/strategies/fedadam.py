@@ -26,6 +26,8 @@ class FedAdam(Method):
         tau: PositiveFloat = 0.001
         """Changes much smaller than this are not scaled up."""
 
+    needs_only_sums = True
+
     def setup(self) -> None:
         self.m, self.v = 0.0, self.settings.tau**2
 

@@ -5,3 +5,5 @@ from fairfl_flower.federation.method import Method
 
 class FedAvg(Method):
     """Every hook's default is FedAvg's, so that another method overrides only what it changes."""
+
+    needs_only_sums = True

@@ -30,6 +30,7 @@ class FedBNSite(Local):
 
 class FedBN(Method):
     local = FedBNSite
+    needs_only_sums = True
 
     def setup(self) -> None:
         if not self.federation.personal:

@@ -30,6 +30,7 @@ class FedMinMax(Method):
         """A group's least weight. It must be under one over the number of groups."""
 
     local = GroupWeightedSite
+    needs_only_sums = True
 
     def setup(self) -> None:
         if self.settings.floor * (groups := len(self.federation.schema.groups)) >= 1:

@@ -51,6 +51,7 @@ class FedNTD(Method):
         """The softmax temperature."""
 
     local = FedNTDSite
+    needs_only_sums = True
     needs_one_class = True
 
     def prepare(self, round: Round) -> None:

@@ -29,3 +29,4 @@ class FedProx(Method):
         """The weight of the proximal term. The authors search from 0.001 to 1, and 0 is FedAvg."""
 
     local = FedProxSite
+    needs_only_sums = True

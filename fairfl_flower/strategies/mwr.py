@@ -91,6 +91,8 @@ class MWRSite(Local):
 
     def finish(self) -> Tree:
         self.memory |= self.lambdas.state
+        if self.summed:
+            return {"weights": None, "breach": None}
         # The weights average 1 over the true shares, so a few rounds' would undo the likelihoods' noise.
         noised = self.experiment.privacy.likelihood_epsilon is not None
         return {"weights": None if noised else self.weights * self.lambdas.held, "breach": self.breach}
@@ -124,11 +126,13 @@ class MWR(Method):
         breach: Breach | None
 
     local = MWRSite
+    needs_only_sums = True
     releases_likelihoods = True
 
     def prepare(self, round: Round) -> None:
         answers = round.ask("likelihoods", expect=self.Likelihoods)
-        self.p = mixture([answer["likelihoods"] for answer in answers.values()])
+        sites_each = len(round.summed_over) if self.summed else 1
+        self.p = mixture([answer["likelihoods"] / sites_each for answer in answers.values()])
 
     def instruct(self, round: Round, site: str) -> Tree:
         return {"p": self.p}

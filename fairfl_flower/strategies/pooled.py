@@ -19,6 +19,10 @@ class PooledSite(Local):
 class Pooled(Method):
     local = PooledSite
 
+    @classmethod
+    def why_not_summed(cls, settings: Any) -> str | None:
+        return "it hands every site's records to one learner"
+
     def why_not_with(self, other: ServerHooks) -> str | None:
         return (
             None

@@ -9,6 +9,8 @@ Karimireddy et al. 2020, "SCAFFOLD: Stochastic Controlled Averaging for Federate
 The paper weights sites equally (`weighting: uniform`) and has no momentum. We weight by size, and K counts
 each gradient as often as momentum applies it. Buffers have no variate and take the mean whole. Beside a
 method that weights sites, c takes those weights: by size, it would cancel them.
+Under secure aggregation the server holds no c_k to weight anew, so there each site sends c_k - c instead of
+its change. That gives the same c while every site takes part.
 """
 
 from typing import Literal
@@ -17,7 +19,17 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
-from fairfl_flower.federation import GroupCounts, Local, Method, Round, ServerHooks, Tree, Update, Weights
+from fairfl_flower.federation import (
+    ALL_SITES,
+    GroupCounts,
+    Local,
+    Method,
+    Round,
+    ServerHooks,
+    Tree,
+    Update,
+    Weights,
+)
 from fairfl_flower.federation.averaging import weighted_sum
 from fairfl_flower.federation.requirements import require_sgd
 from fairfl_flower.models import get_weights
@@ -30,6 +42,7 @@ class ScaffoldSite(Local):
         heard: int
 
     releases = ()
+    averaged = ("change",)
 
     def start(self, validation: GroupCounts) -> None:
         self.c, self.received = self.instruction["c"], get_weights(self.model)
@@ -58,6 +71,8 @@ class ScaffoldSite(Local):
         }
         changed = {name: np.asarray(self.c_k[name] + change[name]) for name in change}
         self.memory = {self.heard: self.c_k, str(self.round): changed}
+        if self.instruction.get("weights_move"):
+            return {"change": {name: np.asarray(changed[name] - c) for name, c in self.c.items()}}
         return {"change": change}
 
 
@@ -72,6 +87,7 @@ class Scaffold(Method):
         change: LikeParameters
 
     local = ScaffoldSite
+    needs_only_sums = True
 
     def setup(self) -> None:
         require_sgd(self.federation, "it reads the mean gradient off how far a site has moved", "scaffold")
@@ -96,7 +112,8 @@ class Scaffold(Method):
 
     def instruct(self, round: Round, site: str) -> Tree:
         c = {name: array.astype(round.model[name].dtype) for name, array in self.c.items()}
-        return {"c": c, "heard": self.heard[site]}
+        weights_move = self.summed and self.weigher is not self
+        return {"c": c, "heard": self.heard[site]} | ({"weights_move": True} if weights_move else {})
 
     def averaging_weight(self, round: Round, site: str) -> float:
         return self.shares[site]
@@ -106,8 +123,12 @@ class Scaffold(Method):
         return self.federation.with_vector(combined, received + self.settings.server_lr * (target - received))
 
     def observe(self, round: Round, updates: list[Update]) -> None:
-        self.heard |= {update.site: round.number for update in updates}
+        heard = [site for update in updates for site in update.summed_over or [update.site]]
+        self.heard |= dict.fromkeys(heard, round.number)
         changes = {update.site: update.extra["change"] for update in updates}
+        if self.summed:
+            self.c = weighted_sum(self.c, changes, {ALL_SITES: sum(self.shares[site] for site in heard)})
+            return
         if self.weighs_sites or not (weights := round.averaging_weights):
             self.c = weighted_sum(self.c, changes, self.shares)
             return

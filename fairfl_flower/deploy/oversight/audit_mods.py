@@ -17,6 +17,7 @@ from fairfl_flower.deploy.oversight.audit_log import AuditLog
 from fairfl_flower.privacy.accounting import epsilon_of
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
+from fairfl_flower.protocol.sums import KEYS
 from fairfl_flower.security.disclosure import Declined, reason_for
 from fairfl_flower.security.envelope import HELLO, serialise
 from fairfl_flower.trees import Tree
@@ -55,6 +56,8 @@ class Auditor:
             raise
         if WAITING in reply.content:
             enter(serialise(reply.content), "waiting for approval")
+        elif request.metadata.message_type == KEYS:
+            enter(serialise(reply.content), _keys_given(request))
         else:
             fields = json.loads(str(reply.content.config_records["fields"]["outline"]))
             epsilon = (fields.get("privacy") or {}).get("epsilon")
@@ -89,6 +92,13 @@ def _held(fields: Tree) -> list[str]:
     """The names of what a reply holds, with those inside an update."""
     inner = {f"update.{name}": value for name, value in (fields.get("update") or {}).items()}
     return [name for name, value in (fields | inner).items() if value and name != "update"]
+
+
+def _keys_given(request: Message) -> str:
+    asked = json.loads(str(request.content.config_records["fields"]["outline"]))
+    if unmask := asked.get("unmask"):
+        return f"shares that unmask the sum over {', '.join(unmask['survivors'])}"
+    return "sealed shares of its seeds" if asked.get("group") else "public keys"
 
 
 def _spent(bundle: Bundle) -> float | None:

@@ -6,6 +6,7 @@ from rich.filesize import decimal
 
 from fairfl_flower.deploy.oversight.approvals import SHOWN_DIGITS
 from fairfl_flower.deploy.oversight.plain_words import printable
+from fairfl_flower.protocol.sums import KEYS
 from fairfl_flower.trees import Tree
 
 COLUMNS = (
@@ -35,7 +36,14 @@ def _lines(run: str, entries: list[Tree]) -> Iterator[str]:
     answers = [each for each in replies if "epsilon" in each]
     size = decimal(sum(each["bytes"] for each in answers))
     yield f"Requests: {len(requests):,}. Replies about the data: {len(answers):,}, of {size} in all."
-    refusals = (each["detail"] for each in replies if "epsilon" not in each)
+    if masked := sum("masked" in each["detail"].split(", ") for each in answers):
+        yield f"Secure aggregation: {masked:,} of them were masked."
+    others = (each for each in replies if "epsilon" not in each)
+    refusals = (
+        each["detail"]
+        for each in others
+        if each["kind"] != KEYS or each["detail"].startswith(("declined", "failed"))
+    )
     yield from (f"Told the server: {each}" for each in dict.fromkeys(refusals))
     if any(each["epsilon"] is None for each in answers):
         yield "Sent without differential privacy."

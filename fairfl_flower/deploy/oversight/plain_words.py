@@ -78,7 +78,11 @@ def _rows(application: Application, bundle: Bundle) -> Iterator[Row]:
     yield "Privacy", _privacy(experiment, site, Ledger(bundle.state / LEDGER_FILE))
     if epsilon := experiment.privacy.epsilon:
         yield from (("", text) for text in patient_exposure(data, epsilon, experiment.privacy.delta))
-    for place, text in enumerate(_what_leaves(experiment, is_table=data.source.kind == "table")):
+    if experiment.privacy.secure_aggregation:
+        yield "", _secure_aggregation(site)
+    withholds = experiment.privacy.withhold_results or site.privacy.withhold_results
+    leaves = _what_leaves(experiment, is_table=data.source.kind == "table", withholds=withholds)
+    for place, text in enumerate(leaves):
         yield "" if place else "Leaves", text
 
 
@@ -121,7 +125,18 @@ def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:
     )
 
 
-def _what_leaves(experiment: Experiment, *, is_table: bool) -> Iterator[str]:
+def _secure_aggregation(site: SiteFile) -> str:
+    if peers := site.privacy.peers:
+        whom = f"The others must be among {', '.join(peers)}, and prove their keys."
+    else:
+        whom = "The site file has no privacy.peers, so a lying server could make up the other sites."
+    return (
+        "Secure aggregation: the server can read what leaves masked only in a sum over three or more sites. "
+        f"For that, public keys and shares of random seeds leave too. {whom}"
+    )
+
+
+def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> Iterator[str]:
     halves = composition_of(experiment.strategy).halves
     yield (
         "Once: the names of the classes, groups and columns, a column's common categories, the number of "
@@ -132,6 +147,7 @@ def _what_leaves(experiment: Experiment, *, is_table: bool) -> Iterator[str]:
         scores += " if there are two classes"
     else:
         scores += ", which are fine enough to show a single record's score and class"
+    if not (experiment.privacy.epsilon or withholds):
         yield "Once: the reader's notes, such as how many records it left out."
         if is_table:
             yield "Once: the columns with gaps or rare categories, and how often each holds a mark like -1."
@@ -139,7 +155,20 @@ def _what_leaves(experiment: Experiment, *, is_table: bool) -> Iterator[str]:
         yield f"Once: by group, the number of records tested, those predicted right, and their loss{scores}."
     else:
         yield from _of_training(experiment, [each.local for each in halves.members])
-        yield f"At the end: the same counts for the test records{scores}."
+        if withholds:
+            yield "At the end, masked, if two more sites withhold theirs: the counts for the test records."
+        else:
+            unmasked = ", not masked" * experiment.privacy.secure_aggregation
+            yield f"At the end{unmasked}: the same counts for the test records{scores}."
+    if not withholds:
+        yield from _beside_the_test(experiment)
+    if any(":" in name for name in (experiment.model.name, *(each.name for each in halves.members))):
+        yield "Whatever else the imported code sends. The site file allows it; read it before you approve."
+    else:
+        yield "No row, image, signal or patient id."
+
+
+def _beside_the_test(experiment: Experiment) -> Iterator[str]:
     if experiment.training.site_offsets:
         yield "At the end: an offset for each class, fitted on the validation records."
     if experiment.decision and experiment.decision.is_fitted:
@@ -148,17 +177,17 @@ def _what_leaves(experiment: Experiment, *, is_table: bool) -> Iterator[str]:
         yield f"The values of {', '.join(audited)} that occur, and the same test results for each of them."
     if experiment.dataset.comparator:
         yield f"By group, a fine histogram of the test records' {experiment.dataset.comparator}."
-    if any(":" in name for name in (experiment.model.name, *(each.name for each in halves.members))):
-        yield "Whatever else the imported code sends. The site file allows it; read it before you approve."
-    else:
-        yield "No row, image, signal or patient id."
 
 
 def _of_training(experiment: Experiment, hooks: list[type[Local]]) -> Iterator[str]:
+    masked = ", masked" * experiment.privacy.secure_aggregation
     if topics := [QUERIES.get(topic, topic) for each in hooks for topic in each.queries]:
-        yield f"When the method asks: {'; '.join(topics)}."
+        yield f"When the method asks{masked}: {'; '.join(topics)}."
     splits = "training and validation" if any(each.measures_training for each in hooks) else "validation"
-    yield f"Each round: by group, the number of {splits} records, those predicted right, and their loss."
+    yield (
+        f"Each round{masked}: by group, the number of {splits} records, those predicted right, and their "
+        "loss."
+    )
     if experiment.strategy.name == "alone":
         yield "No weights: the model stays here."
         return
@@ -166,7 +195,7 @@ def _of_training(experiment: Experiment, hooks: list[type[Local]]) -> Iterator[s
     if find_method(experiment.strategy.name).grows_trees:
         yield f"Each round: the trees grown here, which split at values that records hold{figures}."
     else:
-        yield f"Each round: the model as trained here{figures}."
+        yield f"Each round{masked}: the model as trained here{figures}."
 
 
 def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

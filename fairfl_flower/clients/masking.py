@@ -1,0 +1,173 @@
+"""A site under secure aggregation. It stands between the site's replies and the seal.
+
+It sees only what the site would otherwise have sent, after any privacy noise, and reads no record. Of a
+round's or a query's reply, only the masked vectors, their layout and the privacy receipt get past it.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from flwr.app import Message, MessageType
+
+from fairfl_flower.clients.adapter import call_client
+from fairfl_flower.clients.closing import VALIDATION_SCORES
+from fairfl_flower.clients.protocol import DESCRIBE, pack, unpack
+from fairfl_flower.clients.site import SiteClient
+from fairfl_flower.privacy.failures import Refusal
+from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms, counts_to_sum
+from fairfl_flower.security.secagg.fixed_point import NARROW, WIDE, TooLarge
+from fairfl_flower.security.secagg.group import Advert, Group
+from fairfl_flower.security.secagg.keyring import Keyring, Spent
+from fairfl_flower.security.secagg.peers import Peers
+from fairfl_flower.trees import Tree, non_finite
+
+NOT_FINITE = "its answer is not finite"
+TOO_LARGE = (
+    f"its answer would overflow the secure sum, which holds a change of {NARROW.limit:g} in a parameter and "
+    f"other totals up to {WIDE.limit:g}. If training has diverged, lower training.lr"
+)
+
+
+@dataclass(frozen=True)
+class Masking:
+    client: SiteClient
+    peers: Peers
+    withholds_results: bool
+    # Whether the method leaves the sites weighted by size, which each can then check.
+    weighs_by_size: bool
+
+    def answer(self, message: Message) -> Message:
+        kind, request = message.metadata.message_type, unpack(message.content)
+        if kind == KEYS:
+            return Message(pack(self._keys(request)), reply_to=message)
+        steers = kind in (MessageType.TRAIN, MessageType.QUERY) and not self._asks_for_scores(kind, request)
+        if steers and "sum" not in request:
+            raise Refusal("Under secure aggregation it sends that only as part of a sum.")
+        if steers and kind == MessageType.QUERY and request["round"]:
+            raise Refusal("Under secure aggregation it answers a method's questions only before round 1.")
+        plain = unpack(call_client(self.client, message).content)
+        receipt = {key: plain.pop(key) for key in ("privacy", "declined") if key in plain}
+        if "declined" in receipt:
+            reply = {}
+        elif kind == DESCRIBE:
+            reply = self._description(plain) | self._advert()
+        elif "sum" in request:
+            terms = Terms.from_tree(request["sum"])
+            context = terms.context(request["round"], message.content["briefing"], request.get("model"))
+            reply = self._masked(kind, request, plain, terms, context) | self._advert()
+        elif self.withholds_results:
+            reply = {"withheld": True}
+        else:
+            reply = {key: value for key, value in plain.items() if key != "validation"}
+        return Message(pack(reply | receipt), reply_to=message)
+
+    @staticmethod
+    def _asks_for_scores(kind: str, request: Tree) -> bool:
+        return kind == MessageType.QUERY and request.get("topic") == VALIDATION_SCORES
+
+    def _description(self, plain: Tree) -> Tree:
+        """The notes and the profile serve only the report and its warnings."""
+        return plain | {"notes": (), "profile": None} if self.withholds_results else plain
+
+    def _keys(self, request: Tree) -> Tree:
+        """The last step of one sum and the second of the next go in one exchange."""
+        reply: Tree = {}
+        with Keyring.opened(self._folder, self.client.name) as keyring:
+            if asked := request.get("unmask"):
+                reply["unmasking_shares"] = _hex(keyring.reveal(asked["id"], asked["survivors"]))
+            if listed := request.get("group"):
+                group = Group({site: Advert.model_validate(each) for site, each in listed.items()})
+                self.peers.require_known(group)
+                reply["sealed_shares"] = _hex(keyring.share(group))
+        return reply | self._advert()
+
+    def _advert(self) -> Tree:
+        with Keyring.opened(self._folder, self.client.name) as keyring:
+            return {ADVERT: self.peers.signed(keyring.spare.advert).model_dump(exclude_none=True)}
+
+    @property
+    def _folder(self) -> Path:
+        return self.client.state.folder
+
+    def _masked(self, kind: str, request: Tree, plain: Tree, terms: Terms, context: str) -> Tree:
+        """A site that sends no vector counts as one that dropped out."""
+        if next(non_finite(plain), None):
+            return {"fault": NOT_FINITE}
+        narrow: Tree = {}
+        part = scale = 1.0
+        told = {}
+        if kind == MessageType.TRAIN:
+            if plain["update"] is None:
+                return {"abstains": "its device was not available"}
+            part = self._share_of_weight(terms, plain["update"]["examples"])
+            scale = part * plain["update"]["factor"]
+            name, (wide, narrow) = "round", self._of_round(request, plain, terms, scale)
+            told = {"seconds": plain["update"]["seconds"]}
+        elif kind == MessageType.QUERY:
+            name, wide = f"query {request['topic']}", plain
+        elif terms.split == "validation" or (terms.split and self.withholds_results):
+            name, wide = terms.split, counts_to_sum(plain[terms.split])
+        else:
+            raise Refusal("It tells its test results, so in a sum they would hide no other site's.")
+        try:
+            encoded = (
+                WIDE.encode(wide, part=1 / len(terms.roster)),
+                NARROW.encode(narrow, part=part, scale=scale),
+            )
+        except TooLarge:
+            return {"fault": TOO_LARGE}
+        layouts, vectors = zip(*encoded, strict=True)
+        try:
+            with Keyring.opened(self._folder, self.client.name) as keyring:
+                keyring.mask(
+                    vectors,
+                    id=terms.id,
+                    roster=terms.roster,
+                    received={peer: bytes.fromhex(box) for peer, box in request["sealed_shares"].items()},
+                    round=request["round"],
+                    answer=name,
+                    context=context,
+                )
+        except Spent as reason:
+            return {"abstains": str(reason)}
+        return {"masked": vectors, "layouts": layouts, **told}
+
+    def _share_of_weight(self, terms: Terms, examples: int) -> float:
+        """With all other weights 0, the sum would be one site's update."""
+        weight = terms.weights[self.client.name]
+        if self.weighs_by_size and weight != examples:
+            raise Refusal("Its weight in the sum is not its number of training examples.")
+        return weight / sum(terms.weights.values())
+
+    def _of_round(self, request: Tree, plain: Tree, terms: Terms, weight: float) -> tuple[Tree, Tree]:
+        """What goes into the wide vector, weighted already, and what is to be weighted in the narrow one."""
+        update, received, halves = plain["update"], request["model"], self.client.halves
+        parameters = set(terms.parameters)
+
+        def changes(wanted: Callable[[str], bool], dtype: type | None = None) -> dict[str, np.ndarray]:
+            return {
+                name: np.asarray(np.subtract(array, received[name], dtype=dtype))
+                for name, array in update["model"].items()
+                if wanted(name)
+            }
+
+        extras = [dict(each) for each in (update["extra"], *(update["parts"][k] for k in halves.part_names))]
+        averaged = [
+            {key: extra.pop(key) for key in half.local.averaged}
+            for half, extra in zip(halves.members, extras, strict=True)
+        ]
+        buffers = changes(lambda name: name not in parameters, np.float64)
+        wide = {
+            "weight": weight,
+            "changes": {name: np.asarray(weight * each) for name, each in buffers.items()},
+            "validation": counts_to_sum(plain["validation"]),
+            "training": update["training"] and counts_to_sum(update["training"]),
+            "extras": extras,
+        }
+        return wide, {"changes": changes(parameters.__contains__), "extras": averaged}
+
+
+def _hex(shares: Mapping[str, bytes]) -> dict[str, str]:
+    return {site: share.hex() for site, share in shares.items()}
