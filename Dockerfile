@@ -1,4 +1,4 @@
-# One CPU image for the server and the sites. See docs/containers.md.
+# One CPU image for the server and the sites. See docs/how-to/containers.md.
 
 # Any Debian image that has Python 3.11 or later, with venv.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test lint docs reference setup
 
 run: setup  ## train the built-in example; pass more with ARGS="..."
 	$(BIN)/fairfl run $(ARGS)
@@ -9,11 +9,17 @@ run: setup  ## train the built-in example; pass more with ARGS="..."
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: setup
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: setup  ## build the manual into site/; a broken link fails it
+	$(BIN)/mkdocs build
+
+reference: setup  ## regenerate the reference pages and the JSON Schema from the code
+	$(BIN)/python -m reference
 
 setup: .venv/installed
 

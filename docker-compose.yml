@@ -1,4 +1,4 @@
-# A server and five sites, which train the built-in example to a report in ./runs. See docs/containers.md.
+# A server and five sites, which train the built-in example to a report in ./runs. See docs/how-to/containers.md.
 #
 #   docker compose up
 #   ARGS="strategies/fedavg.yaml --set seed=1" docker compose run --rm submit

@@ -1,4 +1,4 @@
-"""The audit of docs/privacy.md: what a server with crafted weights learns from one private training step.
+"""The audit of docs/results.md: what a server with crafted weights learns from one private training step.
 
 python benchmarks/canary_audit.py [--steps N] [--csv FILE]
 

@@ -1,4 +1,4 @@
-"""What MWR+ could reach without federation: the ceiling in docs/mwr-plus.md.
+"""What MWR+ could reach without federation: the ceiling in docs/results.md.
 
 python benchmarks/ceiling.py DATA [--seed N]
 

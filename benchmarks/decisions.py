@@ -1,4 +1,4 @@
-"""The table of docs/clinical-figures.md: a decision, and steering by each attribute, on the eICU demo.
+"""The table of docs/results.md: a decision, and steering by each attribute, on the eICU demo.
 
 python benchmarks/decisions.py DATA [--out DIR]
 

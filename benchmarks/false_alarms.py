@@ -1,4 +1,4 @@
-"""The tables of docs/checking-sites.md: what the check across sites says of real sites, and what it misses.
+"""The tables of docs/results.md: what the check across sites says of real sites, and what it misses.
 
 python benchmarks/false_alarms.py DATA [--list]
 

@@ -1,4 +1,4 @@
-"""The results in docs/findings-and-masks.md: a federation beside `alone` and `pooled`, over three seeds.
+"""The results in docs/results.md: a federation beside `alone` and `pooled`, over three seeds.
 
 python benchmarks/findings_and_masks.py DATA [ptb-xl] [nih] [polyps] [lgg] [--minutes 5]
 python benchmarks/findings_and_masks.py DATA ptb-xl --tune '{training.lr: 0.01}' ...

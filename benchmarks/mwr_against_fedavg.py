@@ -1,4 +1,4 @@
-"""The figures of docs/mwr.md: FedAvg and MWR over seeds, with clean and noisy sites apart.
+"""The figures of docs/results.md: FedAvg and MWR over seeds, with clean and noisy sites apart.
 
 python benchmarks/mwr_against_fedavg.py [FILE.yaml ...] [--set KEY=VALUE ...] --seeds N --out DIR
 """

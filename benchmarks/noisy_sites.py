@@ -1,4 +1,4 @@
-"""The tables of docs/mwr-plus.md: MWR+ and its rivals where some sites' sensors are poor.
+"""The tables of docs/results.md: MWR+ and its rivals where some sites' sensors are poor.
 
 python benchmarks/noisy_sites.py TABLE DATA --out DIR
 

@@ -1,4 +1,4 @@
-"""The figures of docs/privacy.md: what a round costs with privacy.epsilon and without, on one core.
+"""The figures of docs/results.md: what a round costs with privacy.epsilon and without, on one core.
 
 python benchmarks/private_cost.py [--data FOLDER]
 """

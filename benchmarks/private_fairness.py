@@ -1,4 +1,4 @@
-"""The figures of docs/privacy.md: the fair methods against FedAvg, all under the same total epsilon.
+"""The figures of docs/results.md: the fair methods against FedAvg, all under the same total epsilon.
 
 python benchmarks/private_fairness.py [--data FOLDER] [--methods fedavg,mwr]
 

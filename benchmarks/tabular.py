@@ -1,4 +1,4 @@
-"""The tables of docs/tabular-results.md: federated and pooled models on the same splits.
+"""The tables of docs/results.md: federated and pooled models on the same splits.
 
 python benchmarks/tabular.py DATA [adult] [challenge-2012] [catheter]
 

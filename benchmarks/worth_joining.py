@@ -1,4 +1,4 @@
-"""The tables of docs/tabular-results.md on real hospitals: each alone, federated, and pooled.
+"""The tables of docs/results.md on real hospitals: each alone, federated, and pooled.
 
 python benchmarks/worth_joining.py DATA OUT [heart] [eicu]
 

@@ -1,4 +1,4 @@
-# CIFAR-10 with a ResNet that is small enough for a CPU. See docs/images.md.
+# CIFAR-10 with a ResNet that is small enough for a CPU. See docs/reference/datasets.md.
 # Without `path`, torchvision downloads the files.
 dataset:
   name: cifar10

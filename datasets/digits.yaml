@@ -1,4 +1,4 @@
-# DIGITS: the sites mnist, mnist-m, synth-digits and usps, each with its own test split. See docs/images.md.
+# DIGITS: the sites mnist, mnist-m, synth-digits and usps, each with its own test split. See docs/reference/datasets.md.
 dataset:
   name: digits
   path: ../data  # holds the folders MNIST, mnist_m, SynthDigits and usps

@@ -1,5 +1,5 @@
 # fastMRI brain volumes with the U-Net: does a slice show a finding? Needs the `medical` extra.
-# See docs/signals.md.
+# See docs/reference/datasets.md.
 dataset:
   name: fastmri
   path: ../data/fastmri  # the .h5 volumes, and fastMRI+'s brain.csv and brain_file_list.csv, at any depth

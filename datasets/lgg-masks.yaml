@@ -1,5 +1,5 @@
 # LGG brain MRI masks by institution, by a U-Net on an ImageNet ResNet-18. Needs the `pretrained` extra, and
-# downloads the weights. The data is for non-commercial use only. See docs/findings-and-masks.md.
+# downloads the weights. The data is for non-commercial use only. See docs/how-to/masks.md.
 dataset:
   name: lgg
   path: ../data/kaggle_3m  # holds data.csv and the TCGA_... folders

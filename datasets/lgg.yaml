@@ -1,4 +1,4 @@
-# LGG brain MRI with the U-Net: does a slice show an abnormality? See docs/signals.md.
+# LGG brain MRI with the U-Net: does a slice show an abnormality? See docs/reference/datasets.md.
 # The data is licensed for non-commercial use only.
 dataset:
   name: lgg

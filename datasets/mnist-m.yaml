@@ -1,4 +1,4 @@
-# MNIST-M: MNIST's digits on patches of colour photographs. See docs/images.md.
+# MNIST-M: MNIST's digits on patches of colour photographs. See docs/reference/datasets.md.
 dataset:
   name: mnist-m
   path: ../data/mnist_m  # holds mnist_m_train/, mnist_m_test/ and their label files, or Parquet files

@@ -1,5 +1,5 @@
 # NIH ChestX-ray14's fourteen findings, learned by the head of an ImageNet ResNet-18.
-# Needs the `pretrained` extra, and downloads the weights. See docs/findings-and-masks.md.
+# Needs the `pretrained` extra, and downloads the weights. See docs/how-to/findings.md.
 dataset:
   name: nih-chest-xray
   path: ../data/nih  # holds Data_Entry_2017_v2020.csv and images/, or images_001/ and the rest

@@ -1,5 +1,5 @@
 # NIH ChestX-ray14 for a CPU or for few images: only the head of an ImageNet ResNet-18 is trained.
-# Needs the `pretrained` extra, and downloads the weights from the Hugging Face Hub. See docs/images.md.
+# Needs the `pretrained` extra, and downloads the weights from the Hugging Face Hub. See docs/reference/datasets.md.
 dataset:
   name: nih-chest-xray
   path: ../data/nih  # holds Data_Entry_2017_v2020.csv and images/, or images_001/ and the rest

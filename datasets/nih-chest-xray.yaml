@@ -1,4 +1,4 @@
-# NIH ChestX-ray14 with ResNet-34, for a GPU. See docs/images.md.
+# NIH ChestX-ray14 with ResNet-34, for a GPU. See docs/reference/datasets.md.
 dataset:
   name: nih-chest-xray
   path: ../data/nih  # holds Data_Entry_2017_v2020.csv and images/, or images_001/ and the rest

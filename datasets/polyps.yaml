@@ -1,6 +1,6 @@
 # Polyp masks from three sources, by a U-Net on a frozen ImageNet ResNet-18. Needs the `pretrained`
 # extra, and downloads the weights. The data is for non-commercial use only.
-# See docs/findings-and-masks.md.
+# See docs/how-to/masks.md.
 dataset:
   name: image-folder
   path: ../data/polyps  # holds <source>/images and <source>/masks

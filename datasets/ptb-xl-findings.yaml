@@ -1,5 +1,5 @@
 # PTB-XL's five superclasses as findings, with a site for each ECG device. Needs the `medical` extra.
-# See docs/findings-and-masks.md.
+# See docs/how-to/findings.md.
 dataset:
   name: ptb-xl
   path: ../data/ptb-xl  # holds ptbxl_database.csv, scp_statements.csv and records100/

@@ -1,4 +1,4 @@
-# PTB-XL with the 1-D ResNet-18. Needs the `medical` extra. See docs/signals.md.
+# PTB-XL with the 1-D ResNet-18. Needs the `medical` extra. See docs/reference/datasets.md.
 dataset:
   name: ptb-xl
   path: ../data/ptb-xl  # holds ptbxl_database.csv, scp_statements.csv and records100/

@@ -1,4 +1,4 @@
-# The PTB Diagnostic ECG Database with the 1-D ResNet-18. Needs the `medical` extra. See docs/signals.md.
+# The PTB Diagnostic ECG Database with the 1-D ResNet-18. Needs the `medical` extra. See docs/reference/datasets.md.
 dataset:
   name: ptb
   path: ../data/ptbdb  # holds patient001/, patient002/, ...

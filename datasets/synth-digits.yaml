@@ -1,4 +1,4 @@
-# SynthDigits: digits rendered from fonts. See docs/images.md.
+# SynthDigits: digits rendered from fonts. See docs/reference/datasets.md.
 dataset:
   name: synth-digits
   path: ../data/SynthDigits  # holds synth_train_32x32.mat and synth_test_32x32.mat

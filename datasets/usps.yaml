@@ -1,4 +1,4 @@
-# USPS: 16x16 grey digits from envelopes. See docs/images.md.
+# USPS: 16x16 grey digits from envelopes. See docs/reference/datasets.md.
 dataset:
   name: usps
   path: ../data/usps  # holds usps.bz2 and usps.t.bz2

@@ -1,1 +1,1 @@
-"""Both papers' experiments. docs/reproduction.md has the results."""
+"""Both papers' experiments. docs/results.md has the results."""

@@ -1,4 +1,4 @@
-"""An ordinary Flower app with MWR, sealing and group metrics. docs/flower.md says how to run it.
+"""An ordinary Flower app with MWR, sealing and group metrics. docs/how-to/flower-app.md says how to run it.
 
 The sites share out scikit-learn's digits. Eights are rare in training, and every other camera is noisy.
 """

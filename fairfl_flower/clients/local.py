@@ -67,7 +67,7 @@ class Local:
     @classmethod
     def why_not_private(cls, settings: Any) -> str | None:
         if "releases" not in vars(cls):
-            return f"{cls.__name__} does not declare its `releases` (see docs/own-method.md)"
+            return f"{cls.__name__} does not declare its `releases` (see docs/how-to/write-a-method.md)"
         if cls.overrides("loss") and not cls.overrides("weigh"):
             return f"private training never calls {cls.__name__}.loss, and it has no `weigh` in its place"
         if cls.overrides("example_weights") and not cls.overrides("largest_weight"):
@@ -91,6 +91,8 @@ class Local:
 
     @cached_property
     def task(self) -> Task:
+        """Gives `losses(outputs, labels)`, `tally(...)` and `example_weights(by_group, groups)` for any
+        task."""
         return task_of(self.train.schema)
 
     # The hooks that compose, in the order in which they run.
@@ -143,6 +145,7 @@ class Local:
             train(self)
 
     def loss(self, batch: Batch) -> torch.Tensor:
+        """The batch's loss, as a scalar. Overriding it replaces the three hooks on batches."""
         # Not through `self.weigh`, whose override would count twice in a `loss` that builds on this one.
         batch, weights = Local.weigh(self, batch)
         outputs = self.model(batch.inputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -10,6 +11,8 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.config.layers import validate
 
 HEADING = "# Written by `fairfl init`. Read it through, then run `fairfl check` on it."
+# Gives editors completion for the keys.
+SCHEMA = f"# yaml-language-server: $schema={(Path(__file__).parents[1] / 'experiment.schema.json').as_uri()}"
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Draft:
         self._sections.append(_line(f"{name}: {_flow(values)}", comment))
 
     def text(self) -> str:
-        lines = [HEADING, "dataset:", *self._lines[:2], *self._site_lines(), *self._lines[2:]]
+        lines = [HEADING, SCHEMA, "dataset:", *self._lines[:2], *self._site_lines(), *self._lines[2:]]
         if self.dropped:
             lines += ["  drop:  # no model sees these"]
             lines += [_line(f"    - {_flow(name)}", reason) for name, reason in self.dropped.items()]

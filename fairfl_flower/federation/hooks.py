@@ -24,6 +24,7 @@ class ServerHooks:
     class Settings(Section):
         """The keys of the experiment's `strategy` section, or of this part under `strategy.with`."""
 
+    # The method's half at a site.
     local: ClassVar[type[Local]] = Local
     # The form of `update.extra`. An update that does not fit is rejected.
     Extra: ClassVar[type[Payload] | None] = None
@@ -78,6 +79,7 @@ class ServerHooks:
         return [update.examples for update in updates]
 
     def combine_models(self, round: Round, updates: list[Update], weights: Sequence[float]) -> Weights:
+        """One model from the sites' models, by default their weighted mean."""
         return weighted_mean([update.model for update in updates], weights)
 
     def step_server(self, round: Round, updates: list[Update], combined: Weights) -> Weights:

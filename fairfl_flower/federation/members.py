@@ -14,6 +14,7 @@ from fairfl_flower.trees import Weights
 @dataclass(frozen=True)
 class Federation:
     experiment: Experiment
+    # The `classes`, `strata` and `groups` that the sites agreed on.
     schema: Schema
     # Site -> its training examples, in the sites' order.
     sizes: dict[str, int]
@@ -28,6 +29,7 @@ class Federation:
 
     @property
     def sites(self) -> list[str]:
+        """The sites' names, in order."""
         return list(self.sizes)
 
     @property

@@ -39,6 +39,7 @@ class Round:
     model: Weights
     # Filled in as the round goes. `validation` covers every site that replied, selected or not.
     selected: list[str] = field(default_factory=list)
+    # The received model's validation results, by site.
     validation: dict[str, GroupCounts] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     # How long the simulated device of each site with an update took.
@@ -63,6 +64,7 @@ class Round:
 
     @property
     def number(self) -> int:
+        """The round's number."""
         return self.exchange.round
 
     @property
@@ -74,6 +76,7 @@ class Round:
         return self.federation.experiment.training.lr_in(self.number)
 
     def rng(self, purpose: str) -> np.random.Generator:
+        """A random generator that follows the seed, the round and the purpose."""
         return keyed_rng(self.federation.experiment.seed, "server", self.number, purpose)
 
     def ask(

@@ -11,12 +11,15 @@ from fairfl_flower.trees import Tree, Weights
 
 @dataclass(frozen=True)
 class Update:
+    # The sender's name.
     site: str
+    # The size of its training split.
     examples: int
     # After local training.
     model: Weights
     # The received model's results, before training. `training` needs `Local.measures_training`.
     validation: GroupCounts
+    # The same on the training split.
     training: GroupCounts | None
     # From `Local.finish`.
     extra: Tree

@@ -1,6 +1,6 @@
 """MWR, sealing and group metrics for a Flower app of your own. Each works without the others.
 
-See docs/flower.md. The names in `__all__` are public.
+See docs/how-to/flower-app.md. The names in `__all__` are public.
 """
 
 from fairfl_flower.flower.metrics import GroupMetrics, aggregate_group_metrics, group_metrics

@@ -37,6 +37,7 @@ class GroupMetrics:
 
     @property
     def tpr(self) -> dict[str, float]:
+        """Each group's true-positive rate."""
         return {name: self.correct[name] / n for name, n in self.n.items()}
 
     @property
@@ -60,6 +61,7 @@ class GroupMetrics:
 
     @classmethod
     def from_records(cls, content: RecordDict) -> Self:
+        """The metrics in a reply that `to_records` made."""
         if COUNTS not in content.config_records:
             raise ValueError("a reply holds no group counts. Reply with group_metrics(...).to_records()")
         record: Any = content.config_records[COUNTS]

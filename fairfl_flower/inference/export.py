@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from fairfl_flower import plugins
 from fairfl_flower.inference.trained import TrainedModel, require_new_file
 from fairfl_flower.storage import write_atomically
@@ -18,7 +20,15 @@ def export(
         plugins.optional(module, "onnx")
     from fairfl_flower.inference.onnx.model import checked_model
 
+    _start_autograd()
     path = Path(folder) / ("model-raw.onnx" if raw else "model.onnx") if out is None else Path(out)
     require_new_file(path)
     write_atomically(path, checked_model(TrainedModel.load(Path(folder), site), site, raw))
     return path
+
+
+def _start_autograd() -> None:
+    """The exporter registers a stand-in CUDA device for good. If autograd first starts after that, it gives
+    the device a thread, and no fork of this process can train."""
+    with torch.enable_grad():
+        torch.zeros(1, requires_grad=True).backward()

@@ -14,9 +14,11 @@ from fairfl_flower.trees import Tree
 class GroupCounts:
     """For each group of the schema: its examples, those predicted right, and their summed loss."""
 
+    # The number of examples. Counts add up with `+` and `sum`.
     n: np.ndarray
     # Where a score is more than right or wrong, as Dice is, the sum of the scores.
     correct: np.ndarray
+    # The summed loss.
     loss: np.ndarray
     # The standard deviation of the privacy noise on each group's hits, and apart from that on its misses.
     noise: float = 0

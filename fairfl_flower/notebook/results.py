@@ -71,6 +71,7 @@ class Run(_Result):
 
     @property
     def classes(self) -> list[str]:
+        """The names of the model's outputs, in order."""
         return json.loads((self.folder / "schema.json").read_bytes())["classes"]
 
     def model_for(self, site: str) -> "nn.Module":
@@ -142,14 +143,17 @@ class Comparison(_Result):
 
     @property
     def sites(self) -> "pd.DataFrame":
+        """Each site's test results in every completed run."""
         return self._stacked("sites")
 
     @property
     def groups(self) -> "pd.DataFrame":
+        """Each group's test results in every completed run."""
         return self._stacked("groups")
 
     @property
     def history(self) -> "pd.DataFrame":
+        """The validation results by round of every completed run."""
         return self._stacked("history")
 
     @cached_property

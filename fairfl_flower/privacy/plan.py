@@ -17,12 +17,15 @@ MAX_STATISTICS_SHARE, NAMES_DELTA_SHARE = 0.6, 0.01
 class Planned:
     """A statistic that a site will release."""
 
+    # The name under which it is released.
     what: str
     # Of its split's budget, for all its releases. They are shares of 1 / noise**2, not of epsilon.
     share: float = 0.02
+    # Whether it is released in every round.
     each_round: bool = False
     # In each round, or else in the run.
     times: int = 1
+    # The split whose budget pays for it.
     split: Split = "train"
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from fairfl_flower.config.privacy import Unit
 
-# What epsilon does not protect. docs/privacy.md has the reasons.
+# What epsilon does not protect. docs/privacy-and-security.md has the reasons.
 PUBLIC = (
     "the names of the sites, classes and groups",
     "a table's column names and types",

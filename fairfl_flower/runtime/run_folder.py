@@ -257,8 +257,7 @@ class RunFolder:
         if not self._constants_file.exists():
             raise Damaged(f"{self._constants_file} is missing. Restore it from a copy.")
         constants = load_state(self._constants_file, "constants")
-        frozen = constants["model"]
-        return constants | checkpoint | {"model": frozen | checkpoint["model"], "frozen": list(frozen)}
+        return constants | checkpoint | {"model": constants["model"] | checkpoint["model"]}
 
     @property
     def descriptions(self) -> dict[str, Description]:

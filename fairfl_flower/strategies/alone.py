@@ -1,6 +1,10 @@
 """Alone: each site trains and is tested on its own model. No weights leave it.
 
 The sites still agree on classes and scaling, and start from the same model.
+
+Compare it with other methods site by site: its AUC over all sites also rewards each model for knowing how
+common the outcome is at its own site. Under `dataset.folds`, a site that is too small to train is tested on
+the untrained model.
 """
 
 from collections.abc import Iterable

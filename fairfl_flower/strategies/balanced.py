@@ -2,6 +2,8 @@
 
 Once, the sites' counts give each group's share rho of all training examples. With G groups that have any,
 an example of group g counts 1 / (G * rho_g) times. Any other group's count once.
+
+On classes alone that is scikit-learn's `class_weight="balanced"`.
 """
 
 import numpy as np

@@ -6,6 +6,8 @@ Cyclic: one site grows trees in each round, in turn.
 
 `training.lr` is the step size, and `training.local_epochs` the boosting rounds that a site adds.
 A site sends only its new trees. Lambda moves once a round, by the received model's group losses.
+
+It needs `model.name: xgboost` and the `xgboost` extra.
 """
 
 from typing import Annotated, Any
@@ -55,8 +57,11 @@ class Bagging(MWR):
         target: Annotated[Target, Formerly("observed")] = "observed"
         """`uniform` starts with sample weights that give every group the same total."""
         eta: float = Field(default=0, ge=0, le=1)
+        """Above 0, MWR's group weights are the sample weights. They move once a round, so try 0.1."""
         l1: float = Field(default=0, ge=0)
+        """XGBoost's L1 penalty on leaf values."""
         max_depth: int = Field(default=4, ge=1, le=16)
+        """The depth of a tree."""
 
     local = BoostingSite
     grows_trees = needs_one_class = True

@@ -11,6 +11,8 @@ A bound covers a stratum of `dataset.groups`. With `conditional`, or without att
 
 The paper returns the mean of the rounds' models (`training.output: mean`), and refuses one that clearly
 breaks a bound. We keep the model and report each violation.
+
+A bound that is met in training need not hold on new data, so the report gives the test loss beside it.
 """
 
 import numpy as np

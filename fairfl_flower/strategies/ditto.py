@@ -6,6 +6,8 @@ reading.
 The global model trains as it would without Ditto. Then a site that received w takes a round of steps on its
 own model v, for its loss + (mu / 2) * |v - w|^2. v starts as the first w. Our loss has the example weights
 of the method that Ditto runs with.
+
+This doubles a site's work. Whatever uses validation results, such as MWR's floor, sees the second model's.
 """
 
 import copy

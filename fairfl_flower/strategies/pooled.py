@@ -1,6 +1,8 @@
 """Pooled: one model on all the sites' training splits, as if they could be shared. In simulation only.
 
 The first site trains on them all, each through its own sensor. Every site validates and tests as ever.
+
+A round is `local_epochs` passes over all the data. Of the simulated attacks, only flipped labels apply.
 """
 
 from typing import Any

@@ -11,6 +11,9 @@ each gradient as often as momentum applies it. Buffers have no variate and take 
 method that weights sites, c takes those weights: by size, it would cancel them.
 Under secure aggregation the server holds no c_k to weight anew, so there each site sends c_k - c instead of
 its change. That gives the same c while every site takes part.
+
+Each message carries a second array as large as the model. Adam is refused. If a reply is lost, the site goes
+back to the variate that the server last heard of.
 """
 
 from typing import Literal

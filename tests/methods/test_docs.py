@@ -1,55 +1,20 @@
-"""The pages on methods agree with the code."""
+"""The examples on writing a method run. The tutorial itself runs in tests/test_tutorials.py."""
 
-import json
-import math
-import re
-import shlex
-import sys
-
-import pytest
-
-from fairfl_flower.strategies import find_method
-from tests.methods.runs import NETWORK_METHODS, strategy, with_parts
-from tests.support import QUICK, ROOT, as_flags, assert_same_weights
+from tests.methods.runs import with_parts
+from tests.tutorials import blocks
 
 
-def block(language, number=0):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)[
-        number
-    ]
+def code_in(page):
+    return [text for language, text in blocks(page) if language == "python"]
 
 
-def test_the_how_tos_example_runs_as_printed(command, quick_run, tmp_path):
-    (tmp_path / "boost.py").write_text(block("python"))
-    try:
-        result = command(*shlex.split(block("sh"))[1:], *as_flags(QUICK))
-        assert result.status == 0, result.err
-        neutral = quick_run(strategy("boost:Boost", factor=1))
-    finally:
-        sys.modules.pop("boost", None)
-    boosts = json.loads((tmp_path / "runs/boost/summary.json").read_text())["outcome"]["boost"]
-    assert math.prod(boosts.values()) == 1.5 ** QUICK["training.rounds"]
-    assert_same_weights(neutral, quick_run(strategy("fedavg")), atol=1e-6)
-
-
-def test_the_how_tos_further_blocks_make_it_a_private_part(quick_run, table, tmp_path, monkeypatch):
-    additions = [block("python", k).replace("(Local)", "(BoostSite)") for k in (1, 2)]
+def test_the_how_tos_blocks_make_the_tutorials_method_a_private_part(quick_run, table, tmp_path, monkeypatch):
+    additions = [text.replace("(Local)", "(BoostSite)") for text in code_in("how-to/write-a-method.md")]
     (tmp_path / "private_boost.py").write_text(
-        "\n".join([block("python"), *additions, "Boost.local = BoostSite"])
+        "\n".join([code_in("tutorials/new-method.md")[0], *additions, "Boost.local = BoostSite"])
     )
     monkeypatch.syspath_prepend(tmp_path)
     private = {"privacy.epsilon": 8, "training.rounds": 1}
     summary = quick_run(table[1] | private | with_parts("fedprox", "private_boost:Boost"))
     assert summary["privacy"]["a"]["training"]["steps"] == 1
-    assert "boost" in summary["outcome"]
-
-
-@pytest.mark.parametrize("name", [name for name in NETWORK_METHODS if name != "fedavg" and "mwr" not in name])
-def test_the_reference_gives_every_key_and_its_default(name):
-    section = (ROOT / "docs/methods.md").read_text("utf-8").split(f"### `{name}`")[1].split("\n#")[0]
-    rows = dict(re.findall(r"^\| `(\w+)` \| `?(.*?)`? \|", section, re.MULTILINE))
-    defaults = dict(find_method(name).Settings())
-    assert rows.keys() == defaults.keys()
-    for key, default in defaults.items():
-        if isinstance(default, int | float | str):
-            assert rows[key] == str(default).lower()
+    assert "boost" in (summary["folder"] / "traces.csv").read_text()

@@ -122,7 +122,7 @@ def test_pretrained_features_are_timms_own(name, published):
 
 
 def test_the_manuals_own_model_trains(command, tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "models.md").read_text(), re.DOTALL)
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/how-to/models.md").read_text(), re.DOTALL)
     (tmp_path / "my_model.py").write_text(example[1])
     flags = ["model.name=my_model:build", "training.rounds=1", "runtime.workers=1"]
     result = command("run", "--out", "out", *(part for flag in flags for part in ("--set", flag)))

@@ -251,7 +251,7 @@ def test_data_in_place_of_a_file_is_named():
 
 @pytest.mark.slow
 def test_the_manuals_examples_run_as_a_notebook_would_run_them(tmp_path):
-    cells = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    cells = re.findall(r"```python\n(.*?)```", (ROOT / "docs/how-to/python.md").read_text(), re.DOTALL)
     # Under -c, as in a notebook, __main__ has no file.
     script = "\n".join(
         [f"import sys, torch; sys.path.insert(0, {str(ROOT)!r}); torch.set_num_threads(1)", *cells]

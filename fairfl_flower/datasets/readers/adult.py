@@ -24,6 +24,10 @@ CLASSES = ("<=50K", ">50K")
 
 
 def read(settings: DatasetSettings) -> Source:
+    """UCI Adult (Becker and Kohavi 1996): whether income is above 50K.
+
+    `path` holds `adult.data` and `adult.test`, which is the test split.
+    """
     if settings.path is None or not settings.path.is_dir():
         raise UserError("dataset.path: name the folder that holds adult.data and adult.test.")
     train, test = (_labelled(settings.path / name) for name in ("adult.data", "adult.test"))

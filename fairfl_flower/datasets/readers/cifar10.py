@@ -20,6 +20,11 @@ BATCHES = "cifar-10-batches-py"
 
 
 def read(settings: DatasetSettings) -> Source:
+    """CIFAR-10 (Krizhevsky 2009): `cifar-10-batches-py/`, or Parquet files. Without `path`, it is downloaded.
+
+    The batches are pickles, so they are opened only if their checksums are the publisher's. That layout has
+    been tested only on made-up files, and the download has not been run.
+    """
     shape = (3, *[settings.image_size or 32] * 2)
     if settings.path is None:
         return _from_batches(cache_root(), shape, download=True)

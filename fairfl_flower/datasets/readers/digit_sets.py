@@ -21,12 +21,17 @@ Split = tuple[np.ndarray, np.ndarray]
 
 
 def read_usps(settings: DatasetSettings) -> Source:
+    """USPS (Hull 1994): 16x16 grey digits, in `usps.bz2` and `usps.t.bz2`."""
     listing = list_folder(data_folder(settings, "usps.bz2 and usps.t.bz2"))
     files = (_require(listing, f"{name}.bz2", name) for name in ("usps", "usps.t"))
     return _joined([_libsvm(file) for file in files], settings.image_size or 16)
 
 
 def read_synth_digits(settings: DatasetSettings) -> Source:
+    """SynthDigits (Ganin and Lempitsky 2015): `synth_train_32x32.mat` and `synth_test_32x32.mat`.
+
+    It has been tested only on made-up files in that layout.
+    """
     listing = list_folder(data_folder(settings, "synth_train_32x32.mat and synth_test_32x32.mat"))
     names = (f"synth_{split}_32x32" for split in ("train", "test"))
     files = (_require(listing, f"{name}.mat", f"{name}_small.mat") for name in names)
@@ -34,6 +39,11 @@ def read_synth_digits(settings: DatasetSettings) -> Source:
 
 
 def read_mnist_m(settings: DatasetSettings) -> Source:
+    """MNIST-M (Ganin and Lempitsky 2015): MNIST's digits on photographs from BSDS500.
+
+    `path` holds Parquet files, or `mnist_m_train/` and `mnist_m_test/` with their label files. Those folders
+    have been tested only on made-up files.
+    """
     listing = list_folder(data_folder(settings, "MNIST-M"))
     if files := parquet_files(listing):
         found = labelled_parquet(files, listing.root)

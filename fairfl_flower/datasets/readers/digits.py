@@ -25,6 +25,12 @@ READERS = {
 
 
 def read(settings: DatasetSettings) -> Source:
+    """DIGITS: four sources of digits, each a site with its own test split.
+
+    `path` holds the folders `MNIST`, `mnist_m`, `SynthDigits` and `usps`. MNIST-M is made from MNIST, so
+    MNIST's rows are cut into equal blocks and no image appears at two sites. No source gives more rows than
+    one block. `task: without-synth-digits` puts a third block, the site `mnist-2`, in place of SynthDigits.
+    """
     root = data_folder(settings, "the folders MNIST, mnist_m, usps and SynthDigits")
     if settings.task and fold(settings.task) != STAND_IN_TASK:
         raise UserError(f"dataset.task: digits has no '{settings.task}'. Remove it, or use {STAND_IN_TASK}.")

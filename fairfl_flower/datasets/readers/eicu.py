@@ -64,6 +64,18 @@ PUBLISHED = DatasetSettings(
 
 
 def read(settings: DatasetSettings) -> Source:
+    """The eICU Collaborative Research Database (Pollard et al. 2018): death in hospital, for each ICU stay.
+
+    `path` holds `patient`, `apacheApsVar`, `apachePredVar`, `apachePatientResult` and `hospital`, as `.csv`
+    or `.csv.gz`. Only the open demo has been run. `site` is `hospital` (186 in the demo; except under
+    `folds`, those with under 4 patients are joined) or `region`. No patient crosses a split or a site.
+
+    The features are age, sex, height, weight, type of unit, source of admission, APACHE's worst values of the
+    first day, chronic illnesses and elective surgery. Other keys may also name `ethnicity`,
+    `apacheadmissiondx`, `numbedscategory`, `teachingstatus`, `apache_score` and `apache_prediction`. Nothing
+    known after the first day is read, except the outcome. -1 counts as missing, an age of `> 89` as 89, and
+    stays without an outcome are left out and counted.
+    """
     if settings.path is None or not settings.path.is_dir():
         raise UserError("dataset.path: name the folder that holds patient.csv.gz and eICU's other tables.")
     reading = with_users_keys(PUBLISHED, settings)

@@ -31,6 +31,16 @@ T = TypeVar("T")
 
 
 def read(settings: DatasetSettings) -> Source:
+    """fastMRI (Zbontar et al. 2018; NYU's data use agreement), labelled by fastMRI+ (Zhao et al. 2022; MIT).
+
+    **No real volume has been read**, only made-up files in the documented layout. It needs the `medical`
+    extra. `path` holds the `.h5` volumes, of up to 2^27 voxels, with `brain.csv` and `brain_file_list.csv`.
+
+    Each slice of `reconstruction_rss` is an example, scaled so that its volume's 99.9th percentile is white.
+    It is abnormal if it has a box around a finding; artifacts do not count. Slices of unreviewed scans are
+    left out, as are unmarked slices of a scan with a whole-scan finding. Splits are drawn by patient, and
+    `groups` may name `acquisition`.
+    """
     folder = data_folder(settings, "the .h5 volumes and fastMRI+'s brain.csv")
     table = folder / settings.table if settings.table else file_below(folder, "brain.csv")
     annotations = Annotations.read(table)

@@ -33,6 +33,15 @@ SPARSE = ["slope", "ca", "thal"]
 
 
 def read(settings: DatasetSettings) -> Source:
+    """UCI Heart Disease (Janosi, Steinbrunn, Pfisterer and Detrano 1988): 920 patients of four hospitals.
+
+    It predicts whether a coronary artery is narrowed. `path` holds the four `processed.*.data` files, or at a
+    deployed site is one of them. The 13 features have the publisher's names. A cholesterol or resting
+    pressure of 0 counts as missing, which is every cholesterol value from Switzerland.
+
+    `task: flamby` gives the 740 rows, ten features and test split of FLamby's Fed-Heart-Disease (Ogier du
+    Terrail et al. 2022), with this package's encoding and scaling.
+    """
     if (is_flamby := bool(settings.task)) and fold(settings.task or "") != "flamby":
         raise UserError(f"dataset.task: '{settings.task}' is unknown. Write flamby, or remove it.")
     reading = with_users_keys(PUBLISHED, settings)

@@ -20,10 +20,12 @@ MAX_BYTES = 1 << 30
 
 
 def read_mnist(settings: DatasetSettings) -> Source:
+    """MNIST (LeCun, Cortes and Burges 1998): the four IDX files. Without `path`, they are downloaded."""
     return _read(settings.path, "MNIST", tuple("0123456789"), mean=0.1307, std=0.3081)
 
 
 def read_fashion_mnist(settings: DatasetSettings) -> Source:
+    """Fashion-MNIST: the four IDX files, gzipped or not. Without `path`, they are downloaded."""
     return _read(settings.path, "FashionMNIST", FASHION_CLASSES, mean=0.286, std=0.353)
 
 

@@ -21,6 +21,14 @@ TASKS = ("abnormal", MASKS)
 
 
 def read(settings: DatasetSettings) -> Source:
+    """LGG brain MRI (Buda, Saha and Mazurowski 2019, from TCGA-LGG; CC BY-NC-SA 4.0, **not for commercial
+    use**).
+
+    `path` holds `data.csv` and the `TCGA_...` folders. A slice has three channels, and is abnormal if any
+    pixel of its mask is set. With `task: masks`, the masks themselves are learned. `groups` and `site` may
+    name `institution` or a column of `data.csv`. The institution EZ has one patient, so it has nothing to
+    test on.
+    """
     if (task := (settings.task or TASKS[0]).lower()) not in TASKS:
         raise UserError(f"dataset.task: lgg has no task '{settings.task}'. {suggestion(task, TASKS)}")
     table = file_below(data_folder(settings, "data.csv and the TCGA_... folders"), "data.csv")

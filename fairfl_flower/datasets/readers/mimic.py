@@ -27,6 +27,17 @@ LEAKING = (
 
 
 def read(settings: DatasetSettings) -> Source:
+    """Two open extracts of MIMIC-II, chosen by `task`.
+
+    `task: challenge-2012` is set A of the PhysioNet/CinC Challenge 2012 (Silva et al. 2012), and predicts
+    death in hospital. `path` holds `set-a/` and `Outcomes-a.txt`. A stay becomes one row: age, sex, height,
+    ventilation, and the lowest, highest, mean and last value of 36 measurements. Impossible values count as
+    missing.
+
+    `task: catheter` is the arterial catheter table (Raffa 2016), `full_cohort_data.csv`, and predicts death
+    within 28 days. Other outcomes and lengths of stay are left out, but some remaining columns, such as the
+    count of blood gas tests, are not known on admission.
+    """
     task = _task(settings)
     if settings.path is None:
         raise UserError(f"dataset.path is not set. Name the folder with the {task} files.")

@@ -39,6 +39,17 @@ _UNITS_A_YEAR = {"": 1, "Y": 1, "M": 12, "W": 52.18, "D": 365.25}
 
 
 def read(settings: DatasetSettings) -> Source:
+    """NIH ChestX-ray14 (NIH Clinical Center; Wang et al. 2017).
+
+    `path` holds `Data_Entry_2017_v2020.csv` or `Data_Entry_2017.csv`, and the images in any folders. Every
+    row needs its image, so to use part of the set, name a shorter copy of the table in `table`.
+    `test_list.txt` is the test split if it is present; it and the older table have been tested only on
+    made-up files.
+
+    `task` is `three-class` (no finding, pneumonia or other finding; the default), one of the 14 findings, or
+    `findings` for all at once. `groups` may name `sex`, `age` and `view`. No patient crosses a split or a
+    site, and ages over 110 become unknown.
+    """
     task = _hyphenated(settings.task or THREE_CLASS)
     if task not in (known := (THREE_CLASS, tasks.FINDINGS, *FINDINGS)):
         raise UserError(f"dataset.task: nih-chest-xray has no '{settings.task}'. {suggestion(task, known)}")

@@ -38,6 +38,12 @@ _SITES = {name: name for name in SOURCES} | dict.fromkeys(("caltech10", "256obje
 
 
 def read(settings: DatasetSettings) -> Source:
+    """Office-Caltech-10 (Saenko et al. 2010; Griffin et al. 2007; Gong et al. 2012): ten kinds of object.
+
+    `path` holds the sites `amazon/`, `caltech/`, `dslr/` and `webcam/`, with a folder for each class. It may
+    also hold Office-31 beside Caltech-256, which has been tested only on made-up files. Each site draws its
+    own splits. `dslr` and `webcam` show each object in several pictures, which flatters their results.
+    """
     listing = list_folder(data_folder(settings, "the folders amazon, caltech, dslr and webcam"))
     files = [parts for parts in listing.images if _site(parts) and _plain(parts[-2]) in _LABELS]
     sites = [_site(parts) for parts in files]

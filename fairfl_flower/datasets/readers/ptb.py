@@ -26,6 +26,12 @@ TASKS = {
 
 
 def read(settings: DatasetSettings) -> Source:
+    """The PTB Diagnostic ECG Database (Bousseljot et al. 1995; PhysioNet, ODC-By 1.0).
+
+    `path` holds `patient001/` and so on. The class is the header's reason for admission: one of ten with
+    `task: diagnosis`, the default, or infarction against healthy with `task: infarction`. `groups` may name
+    `sex`, `age` and `smoker`. It needs the `medical` extra. Only four real records have been read.
+    """
     task = fold(settings.task or "diagnosis")
     if task not in TASKS:
         raise UserError(f"dataset.task: ptb has no task '{settings.task}'. {suggestion(task, TASKS)}")

@@ -25,6 +25,16 @@ COLUMNS = ("patient_id", "age", "sex", "scp_codes", "strat_fold", "filename_lr",
 
 
 def read(settings: DatasetSettings) -> Source:
+    """PTB-XL (Wagner et al. 2020; PhysioNet, CC BY 4.0): ten-second ECGs. It needs the `medical` extra.
+
+    `path` holds `ptbxl_database.csv`, `scp_statements.csv` and `records100/`, or `records500/` for a higher
+    `sample_rate`. Fold 10 is the test split and fold 9 is validation. A record has a superclass (NORM, MI,
+    STTC, CD or HYP) if any of its statements does, at any likelihood; records with none are left out.
+
+    `task` is `superclass` (the default, for records with exactly one), one superclass against the rest, or
+    `findings` for all five at once. `groups` and `site` may name any column, such as `sex`, `age` or
+    `device`. Sites with under 10 training patients are joined as `others`, and the age 300 is read as 90.
+    """
     task = (settings.task or "superclass").upper()
     if task not in ("SUPERCLASS", "FINDINGS", *SUPERCLASSES):
         choices = suggestion(task, ("superclass", "findings", *SUPERCLASSES))
