@@ -34,12 +34,13 @@ def compare(
     """
     # Only now, so that `fairfl --help` does not wait for PyTorch.
     from fairfl_flower.comparison.plan import make_plan
+    from fairfl_flower.datasets.simulated import reading_once
     from fairfl_flower.notebook.given import Given
 
     given = Given.of(data, model, files=files)
     entries = [strategies] if isinstance(strategies, str | Path | type) else strategies
     names = [given.strategy_name(each) if isinstance(each, type) else each for each in entries]
-    with holding(given.objects):
+    with holding(given.objects), reading_once():
         folder = Path(out or _unused_name()).resolve()
         plan = make_plan(files, given.settings(settings), names, seeds, vary or {}, folder)
         return Comparison(_carry_out(plan, folder, on_round), given.code)

@@ -25,14 +25,19 @@ LOCK = ".lock"
 def runs_left(folder: Path, plan: Plan) -> dict[str, Experiment]:
     """The runs that have not completed. Raises one UserError for all that would stop any of them."""
     _require_same_comparison(folder, plan.manifest)
-    left = {}
+    left: dict[str, Experiment] = {}
+    checked: set[str] = set()
     for run, experiment in scaled_like_earlier_runs(folder, plan.experiments).items():
         # Its other seeds would take as long to show the same.
         if (entry := run.rpartition("/")[0]) in plan.problems:
             continue
         with plan.problems.noting(entry):
             if not _completed(folder / run, experiment):
-                preflight(experiment)
+                # What is wrong with a method shows with any seed, and with a seed's splits under any method.
+                data = experiment.model_dump_json(include={"seed", "dataset", "clients"})
+                if not {entry, data} <= checked:
+                    preflight(experiment)
+                    checked |= {entry, data}
                 left[run] = experiment
     plan.problems.raise_any()
     return left

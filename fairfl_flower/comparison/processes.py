@@ -20,9 +20,12 @@ from fairfl_flower.api import resume
 from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.comparison.folder import prepare_run
 from fairfl_flower.config import Experiment
+from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.errors import RunFailed, UserError
 from fairfl_flower.plugins import known_only_here
-from fairfl_flower.runtime.local_engine import import_for_forks, usable_cores
+from fairfl_flower.runtime.local_engine import import_for_forks, run_locally, usable_cores
+from fairfl_flower.runtime.progress import listening
+from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.workers import keep_to_one_thread
 
 # For a run that is told to stop to clear its keys away, before it is killed.
@@ -54,13 +57,17 @@ def run_all(
         while waiting or going:
             if waiting and len(going) < at_once:
                 run = waiting.popleft()
+                is_new = not (folder / run).exists()
                 try:
                     prepare_run(folder / run, runs[run])
+                    if fork:
+                        # Here, so that the runs of a seed inherit its splits.
+                        simulated_sites(runs[run])
                 except UserError as error:
                     on_failure(run, str(error))
                     continue
                 receiver, sender = context.Pipe(duplex=False)
-                going[receiver] = run, context.Process(target=_work, args=(str(folder / run), sender))
+                going[receiver] = run, context.Process(target=_work, args=(str(folder / run), sender, is_new))
                 going[receiver][1].start()
                 sender.close()
                 continue
@@ -138,7 +145,7 @@ def _stop(processes: Collection[BaseProcess], patience: float = 0) -> None:
             process.join()
 
 
-def _work(folder: str, sender: Connection) -> None:
+def _work(folder: str, sender: Connection, is_new: bool) -> None:
     def tell(**news: Any) -> None:
         sender.send_bytes(json.dumps(news).encode())
 
@@ -148,7 +155,12 @@ def _work(folder: str, sender: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
-        resume(folder, on_round=lambda finished, _: tell(round=finished))
+        if is_new:
+            # The comparison has just checked it.
+            with listening(lambda finished, _: tell(round=finished)):
+                run_locally(RunFolder.open(Path(folder)))
+        else:
+            resume(folder, on_round=lambda finished, _: tell(round=finished))
     except Exception as error:
         if os.environ.get("FAIRFL_DEBUG"):
             traceback.print_exc()

@@ -1,27 +1,48 @@
 """The simulated federation's data, read once in each process."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
 from fairfl_flower.config import Experiment
+from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets import read_source
 from fairfl_flower.datasets.names import column_key, distinct, fold, places
 from fairfl_flower.datasets.problems import Problems
+from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.folds import in_fold
 from fairfl_flower.datasets.splitting.splits import SiteData, split_into_sites
 from fairfl_flower.errors import suggestion
 
+_reading_once = ContextVar("reading once", default=False)
+
 
 def simulated_sites(experiment: Experiment, *, fresh: bool = False) -> dict[str, SiteData]:
     """Every site's data, in order. `fresh` reads the files again, as each new run must."""
-    if fresh:
-        _load.cache_clear()
-        _load_fold.cache_clear()
+    if fresh and not _reading_once.get():
+        _forget()
     settings = experiment.model_dump_json(
         include={"seed", "dataset", "clients"}, exclude={"dataset": {"fold"}}
     )
     return _load_fold(settings, experiment.dataset.fold)
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Around runs that begin together. They, and their forks, share one reading of the files."""
+    _forget()
+    token = _reading_once.set(True)
+    try:
+        yield
+    finally:
+        _reading_once.reset(token)
+
+
+def _forget() -> None:
+    for cached in (_read, _load, _load_fold):
+        cached.cache_clear()
 
 
 def own_site(experiment: Experiment, name: str, path: Path | None) -> SiteData:
@@ -41,7 +62,7 @@ def _load(settings: str) -> dict[str, SiteData]:
     experiment = Experiment.model_validate_json(settings)
     dataset = experiment.dataset
     with Problems() as problems:
-        sites = {} if dataset.sites else split_into_sites(read_source(dataset), experiment)
+        sites = {} if dataset.sites else split_into_sites(_read(dataset.model_dump_json()), experiment)
         for name in dataset.sites:
             with problems.noting(f"{name}: "):
                 own = dataset.at_site(name)
@@ -52,6 +73,12 @@ def _load(settings: str) -> dict[str, SiteData]:
         problems += _unsuited_sensors(sites)
         problems += _shared_patients(sites) if dataset.sites else []
     return sites
+
+
+@lru_cache(maxsize=1)
+def _read(dataset: str) -> Source:
+    """Apart from the splitting, which each seed does anew."""
+    return read_source(DatasetSettings.model_validate_json(dataset))
 
 
 def _unknown_classes(experiment: Experiment, sites: Mapping[str, SiteData]) -> Iterator[str]:
