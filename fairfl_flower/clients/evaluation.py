@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from fairfl_flower.clients.features import stored_features
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.tasks import task_of
@@ -13,7 +14,7 @@ def predict_logits(
 ) -> torch.Tensor:
     """In the examples' order. A split's sensor noise is the same every time."""
     model.eval()
-    with torch.no_grad():
+    with stored_features(model, examples, device, batch_size), torch.no_grad():
         batches = examples.batches(batch_size, examples.fixed_seed, device)
         logits = [model(batch.inputs).cpu() for batch in batches]
     shape = task_of(examples.schema).output_shape(examples.schema.shape)

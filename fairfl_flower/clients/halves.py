@@ -8,6 +8,7 @@ from torch import nn
 
 from fairfl_flower.clients.local import Local
 from fairfl_flower.models import trainable_names
+from fairfl_flower.models.frozen import names_apart
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.privacy.plan import TRAINING_COUNTS, Planned
 from fairfl_flower.protocol.messages import QueryRequest, Request, TrainRequest
@@ -40,6 +41,7 @@ class Halves:
 
     def personal_names(self, model: nn.Module) -> tuple[str, ...]:
         kept = {name for each in self.members for name in each.local.personal_names(model, each.settings)}
+        kept -= names_apart(model)
         return tuple(name for name in model.state_dict() if name in kept) if kept else ()
 
     def shared_parameters(self, model: nn.Module) -> tuple[str, ...]:

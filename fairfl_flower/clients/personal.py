@@ -66,7 +66,7 @@ def judged_model(local: Local) -> Iterator[None]:
 def save_personal_model(
     local: Local, state_folder: Path, offsets: list[float] | None, rule: Rule | None
 ) -> None:
-    folder, weights = state_folder / PERSONAL_MODEL, get_weights(local.model)
+    folder, weights = state_folder / PERSONAL_MODEL, get_weights(local.model, whole=True)
     settings = local.experiment.model_dump(mode="json")
     files: dict[str, bytes | str] = {
         "model.safetensors": safetensors.numpy.save(

@@ -13,6 +13,8 @@ from fairfl_flower.protocol.arrays import record_of, to_numpy
 from fairfl_flower.trees import Tree, flatten, unflatten
 
 DESCRIBE = "query.describe"
+# The record in which the frozen arrays come, beside a request.
+FROZEN = "frozen"
 
 
 class Briefing(BaseModel):
@@ -23,6 +25,8 @@ class Briefing(BaseModel):
     experiment: Experiment
     # None until the sites have described their data.
     agreed: Schema | None = None
+    # The digest of the model's frozen arrays, if they are left out of the models that come and go.
+    frozen: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
 
     def to_record(self) -> ConfigRecord:
         return ConfigRecord({"briefing": self.model_dump_json(exclude_defaults=True)})

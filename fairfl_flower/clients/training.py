@@ -1,11 +1,13 @@
 """The one local training loop."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
 
+from fairfl_flower.clients.features import stored_features
 from fairfl_flower.clients.sgd import SGD
 from fairfl_flower.datasets.augmentation import augmented
 from fairfl_flower.datasets.examples import Batch
@@ -20,6 +22,18 @@ def train(local: "Local") -> None:
 
 
 def descend(
+    local: "Local",
+    model: nn.Module,
+    loss_of: Callable[[Batch], torch.Tensor],
+    step: Callable[[torch.optim.Optimizer], None],
+) -> None:
+    recipe = local.experiment.training
+    stored = stored_features(model, local.train, local.device, recipe.batch_size, training=True)
+    with nullcontext() if recipe.augment else stored:
+        _descend(local, model, loss_of, step)
+
+
+def _descend(
     local: "Local",
     model: nn.Module,
     loss_of: Callable[[Batch], torch.Tensor],

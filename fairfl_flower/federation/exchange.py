@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from fairfl_flower.clients.protocol import pack, unpack
+from fairfl_flower.clients.protocol import DESCRIBE, pack, unpack
 from fairfl_flower.errors import Mistake, RunFailed
+from fairfl_flower.federation.frozen import frozen_on
 from fairfl_flower.security.sealed_grid import ABSENT, needed_of
 from fairfl_flower.security.site_mod import DECLINED
 from fairfl_flower.trees import Tree, non_finite
@@ -29,10 +30,13 @@ class Exchange:
 
     def __post_init__(self) -> None:
         self._nodes = {site: node for node, site in enumerate(self.sites)}
+        self._frozen = frozen_on(self.grid)
 
     def request(self, site: str, message_type: str, tree: Mapping[str, Any]) -> Message:
         content = pack({**tree, "round": self.round})
         content["briefing"] = self.briefing
+        if self._frozen and message_type != DESCRIBE:
+            self._frozen.enclose(site, content)
         return Message(content, self._nodes[site], message_type, group_id=str(self.round), ttl=self.timeout)
 
     def send(self, requests: Iterable[Message]) -> Iterable[Message]:
@@ -51,6 +55,8 @@ class Exchange:
         declined = 0
         for reply in replies:
             site = self.sites[reply.metadata.src_node_id]
+            if self._frozen and reply.metadata.message_type != DESCRIBE:
+                self._frozen.note(site, reply)
             if reply.has_error():
                 declined += reply.error.code == DECLINED
                 faults[site] = (

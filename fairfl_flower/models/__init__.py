@@ -8,6 +8,7 @@ from fairfl_flower.config.model import ModelSettings
 from fairfl_flower.config.targets import LABEL, MASKS
 from fairfl_flower.errors import UserError
 from fairfl_flower.models import hub, normalisation, resnet, segmenter, transfer, unet
+from fairfl_flower.models.frozen import names_apart
 from fairfl_flower.randomness import keyed_seed
 from fairfl_flower.trees import Weights
 
@@ -125,13 +126,17 @@ def check_settings(settings: ModelSettings) -> None:
         raise UserError("model.freeze would keep a random backbone. Set model.pretrained or model.weights.")
 
 
-def get_weights(model: nn.Module) -> Weights:
-    """Copies of all parameters and buffers."""
-    return {name: tensor.cpu().numpy().copy() for name, tensor in model.state_dict().items()}
+def get_weights(model: nn.Module, *, whole: bool = False) -> Weights:
+    """Copies of all parameters and buffers, but of frozen ones that were set apart only if `whole`."""
+    apart = () if whole else names_apart(model)
+    return {name: each.cpu().numpy().copy() for name, each in model.state_dict().items() if name not in apart}
 
 
 def set_weights(model: nn.Module, weights: Weights) -> None:
-    model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
+    apart, given = names_apart(model), {name: torch.from_numpy(array) for name, array in weights.items()}
+    missing, unknown = model.load_state_dict(given, strict=not apart)
+    if misfits := (set(missing) - apart) | set(unknown):
+        raise ValueError(f"the weights do not fit the model at '{min(misfits)}'")
 
 
 def trainable_names(model: nn.Module) -> tuple[str, ...]:

@@ -30,8 +30,11 @@ class Segmenter(nn.Module):
         self.decoder = (LightDecoder if light else FullDecoder)(self._tried(shape), classes)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        logits = self.decoder(self._maps(inputs))
-        return interpolate(logits, size=inputs.shape[2:], mode="bilinear")
+        return self.from_maps(self._maps(inputs), inputs)
+
+    def from_maps(self, maps: list[torch.Tensor], inputs: torch.Tensor) -> torch.Tensor:
+        """All that is left to compute once a frozen encoder's maps are stored."""
+        return interpolate(self.decoder(maps), size=inputs.shape[2:], mode="bilinear")
 
     def get_classifier(self) -> nn.Module:
         """What `model.freeze` leaves to train."""

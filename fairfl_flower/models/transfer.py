@@ -29,7 +29,7 @@ def load_file(model: nn.Module, path: Path, model_name: str, shape: tuple[int, .
 
 
 def freeze_backbone(model: nn.Module) -> None:
-    heads = nn.ModuleList(map(model.get_submodule, _head_names(model)))
+    heads = nn.ModuleList(map(model.get_submodule, head_names(model)))
     model.requires_grad_(False)
     heads.requires_grad_(True)
     for module in set(model.modules()) - set(heads.modules()):
@@ -44,8 +44,8 @@ def use_stored_statistics(module: nn.Module, inputs: object) -> None:
 
 def _fitted(given: State, model: nn.Module) -> State:
     own = model.state_dict()
-    heads = tuple(f"{name}." for name in _head_names(model))
-    head_names = [name for name in own if name.startswith(heads)]
+    heads = tuple(f"{name}." for name in head_names(model))
+    in_head = [name for name in own if name.startswith(heads)]
     # Older files lack BatchNorm's counter.
     given = {name: own[name] for name in own if name.endswith("num_batches_tracked")} | given
     if norms := [name for name, layer in model.named_modules() if isinstance(layer, nn.GroupNorm)]:
@@ -63,8 +63,8 @@ def _fitted(given: State, model: nn.Module) -> State:
             for name, tensor in given.items()
             if name in own or not name.endswith(stored)
         }
-    if any(name not in given or given[name].shape != own[name].shape for name in head_names):
-        given |= {name: own[name] for name in head_names}
+    if any(name not in given or given[name].shape != own[name].shape for name in in_head):
+        given |= {name: own[name] for name in in_head}
     first = next(iter(own), "")
     if first in given and own[first].ndim == 4 and own[first].shape[1] == 1 and given[first].ndim == 4:
         # Colour filters, summed, respond to a grey image as they would to its copy in every channel.
@@ -72,7 +72,7 @@ def _fitted(given: State, model: nn.Module) -> State:
     return given
 
 
-def _head_names(model: nn.Module) -> list[str]:
+def head_names(model: nn.Module) -> list[str]:
     """The layers that timm's `get_classifier` names, or else the last one that has parameters."""
     if hasattr(model, "get_classifier"):
         found = model.get_classifier()  # type: ignore[operator]

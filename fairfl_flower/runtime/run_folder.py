@@ -257,7 +257,8 @@ class RunFolder:
         if not self._constants_file.exists():
             raise Damaged(f"{self._constants_file} is missing. Restore it from a copy.")
         constants = load_state(self._constants_file, "constants")
-        return constants | checkpoint | {"model": constants["model"] | checkpoint["model"]}
+        frozen = constants["model"]
+        return constants | checkpoint | {"model": frozen | checkpoint["model"], "frozen": list(frozen)}
 
     @property
     def descriptions(self) -> dict[str, Description]:

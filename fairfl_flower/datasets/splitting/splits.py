@@ -48,6 +48,8 @@ class SiteData:
     only_tests: bool = False
     # Splits that are kept ready for all rounds: an encoded table, or data on a GPU.
     resident: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
+    # The splits whose frozen features this process has stored.
+    with_features: set[Any] = field(default_factory=set, init=False, repr=False, compare=False)
 
 
 def split_into_sites(source: Source, experiment: Experiment, whole: str | None = None) -> dict[str, SiteData]:
