@@ -25,10 +25,8 @@ class FrozenCopy:
 
     def receive(self, record: ArrayRecord | None) -> None:
         """With each request. `record` is in those that go to a site which may lack the arrays."""
-        if self._file.exists():
+        if record is None or self._file.exists():
             return
-        if record is None:
-            raise Refusal("It has lost the model's frozen layers, which come again with the next request.")
         arrays = {name: to_numpy(array) for name, array in record.items()}
         if digest_of(arrays) != self.digest:
             raise Refusal("The frozen layers that it was sent are not those that the request names.")
@@ -37,4 +35,6 @@ class FrozenCopy:
             other.unlink(missing_ok=True)
 
     def read(self) -> Weights:
+        if not self._file.exists():
+            raise Refusal("It has lost the model's frozen layers, which come again with the next request.")
         return load_state(self._file, KIND)

@@ -16,6 +16,7 @@ from fairfl_flower.clients import adversaries
 from fairfl_flower.clients.closing import VALIDATION_SCORES, positive_of
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
+from fairfl_flower.clients.frozen import FrozenCopy
 from fairfl_flower.clients.halves import Halves
 from fairfl_flower.clients.local import Local
 from fairfl_flower.clients.offsets import fit_offsets
@@ -49,6 +50,7 @@ class SiteClient(NumPyClient):
     experiment: Experiment
     agreed: Schema | None
     halves: Halves
+    frozen: FrozenCopy | None = None
 
     def get_properties(self, config: Mapping[str, Scalar]) -> Fields:
         return {"outline": flatten(self.records.describe())[0]}
@@ -186,9 +188,9 @@ class SiteClient(NumPyClient):
             anew = release.private or request.model is None
             with (
                 repeatable(experiment.runtime.threads, seed, device := pick_device(experiment.runtime)),
-                nullcontext(new_model(experiment, schema))
+                nullcontext(new_model(experiment, schema, self.frozen))
                 if anew
-                else borrowed_model(experiment, schema) as model,
+                else borrowed_model(experiment, schema, self.frozen) as model,
             ):
                 # Before any hook runs: one that failed on a bad instruction might fail for some records only.
                 instructions = halves.instructions(request, len(schema.groups), model)

@@ -17,7 +17,7 @@ from fairfl_flower.models.frozen import set_apart
 _spare: dict[tuple[Any, ...], tuple[nn.Module, list[Any]]] = {}
 
 
-def new_model(experiment: Experiment, schema: Schema, frozen: FrozenCopy | None = None) -> nn.Module:
+def new_model(experiment: Experiment, schema: Schema, frozen: FrozenCopy | None) -> nn.Module:
     model = build_model(
         experiment.model, schema.shape, len(schema.classes), experiment.seed, task=schema.task
     )
@@ -27,9 +27,7 @@ def new_model(experiment: Experiment, schema: Schema, frozen: FrozenCopy | None 
 
 
 @contextmanager
-def borrowed_model(
-    experiment: Experiment, schema: Schema, frozen: FrozenCopy | None = None
-) -> Iterator[nn.Module]:
+def borrowed_model(experiment: Experiment, schema: Schema, frozen: FrozenCopy | None) -> Iterator[nn.Module]:
     """As good as new, but for its weights, which the borrower must set."""
     # A user's network may keep anything between calls, and trees change their shape.
     if ":" in experiment.model.name or experiment.model.name == "xgboost":

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
 
-from fairfl_flower.clients.protocol import DESCRIBE, pack, unpack
+from fairfl_flower.clients.protocol import pack, unpack
 from fairfl_flower.errors import Mistake, RunFailed
-from fairfl_flower.federation.frozen import frozen_on
+from fairfl_flower.federation.frozen import frozen_for
 from fairfl_flower.security.sealed_grid import ABSENT, needed_of
 from fairfl_flower.security.site_mod import DECLINED
 from fairfl_flower.trees import Tree, non_finite
@@ -30,12 +30,12 @@ class Exchange:
 
     def __post_init__(self) -> None:
         self._nodes = {site: node for node, site in enumerate(self.sites)}
-        self._frozen = frozen_on(self.grid)
+        self._frozen = frozen_for(self.grid, self.briefing)
 
     def request(self, site: str, message_type: str, tree: Mapping[str, Any]) -> Message:
         content = pack({**tree, "round": self.round})
         content["briefing"] = self.briefing
-        if self._frozen and message_type != DESCRIBE:
+        if self._frozen:
             self._frozen.enclose(site, content)
         return Message(content, self._nodes[site], message_type, group_id=str(self.round), ttl=self.timeout)
 
@@ -55,7 +55,7 @@ class Exchange:
         declined = 0
         for reply in replies:
             site = self.sites[reply.metadata.src_node_id]
-            if self._frozen and reply.metadata.message_type != DESCRIBE:
+            if self._frozen:
                 self._frozen.note(site, reply)
             if reply.has_error():
                 declined += reply.error.code == DECLINED

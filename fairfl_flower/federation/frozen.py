@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fairfl_flower.clients.protocol import FROZEN
+from fairfl_flower.clients.protocol import FROZEN, Briefing
+from fairfl_flower.config import Experiment
 from fairfl_flower.models.frozen import digest_of
 from fairfl_flower.protocol.arrays import to_flower
 from fairfl_flower.security.sealed_grid import ABSENT
@@ -39,6 +40,11 @@ class FrozenArrays:
             self.holders.discard(site)
 
 
+def travels_once(experiment: Experiment) -> bool:
+    """Not yet: the ClientApp does not keep them."""
+    return False
+
+
 # By grid, so that the folds of a run share them.
 _sent_on: WeakKeyDictionary[Grid, FrozenArrays] = WeakKeyDictionary()
 
@@ -53,5 +59,7 @@ def send_once(grid: Grid, arrays: Weights) -> str | None:
     return new.digest
 
 
-def frozen_on(grid: Grid) -> FrozenArrays | None:
-    return _sent_on.get(grid) if _sent_on else None
+def frozen_for(grid: Grid, briefing: ConfigRecord) -> FrozenArrays | None:
+    """Those that the briefing names."""
+    frozen = _sent_on.get(grid) if _sent_on else None
+    return frozen if frozen and frozen.digest == Briefing.from_record(briefing).frozen else None

@@ -1,6 +1,6 @@
 """What the server knows once the sites have described their data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class Federation:
     parameters: tuple[str, ...]
     # The arrays that stay at the sites. The server holds only their starting values.
     personal: tuple[str, ...] = ()
+    # With `model.freeze` and built-in methods, these are in none of the models that the hooks see.
+    frozen: Weights = field(default_factory=dict, repr=False)
 
     @property
     def task(self) -> Task:

@@ -20,11 +20,13 @@ from fairfl_flower.datasets.schema import Description, Schema, agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
 from fairfl_flower.errors import UserError
+from fairfl_flower.federation.frozen import travels_once
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.models import build_model, check_settings, conversion_notes, get_weights, trainable_names
 from fairfl_flower.models.expectations import require_whole_patches
+from fairfl_flower.models.frozen import frozen_tensors, set_apart
 from fairfl_flower.models.trees import BoostedTrees
 from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
@@ -78,10 +80,19 @@ def assemble(
         sizes = {site: size for site, size in sizes.items() if size}
     composition = composition_of(experiment.strategy)
     halves = composition.halves
+    set_apart(model, frozen := _frozen_apart(experiment, model, checkpoint))
     federation = Federation(
-        experiment, schema, sizes, halves.shared_parameters(model), halves.personal_names(model)
+        experiment, schema, sizes, halves.shared_parameters(model), halves.personal_names(model), frozen
     )
     return composition.build(federation), get_weights(model)
+
+
+def _frozen_apart(experiment: Experiment, model: nn.Module, checkpoint: Tree | None) -> Weights:
+    if checkpoint:
+        return {name: checkpoint["model"][name] for name in checkpoint.get("frozen", ())}
+    if not travels_once(experiment):
+        return {}
+    return {name: each.detach().numpy().copy() for name, each in frozen_tensors(model).items()}
 
 
 def _unsuited(experiment: Experiment, schema: Schema) -> Iterator[str]:

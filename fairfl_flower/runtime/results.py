@@ -235,10 +235,11 @@ def _secure_aggregation(standing: Standing) -> Tree:
 
 
 def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None:
-    models = {"model.safetensors": standing.model}
+    frozen = standing.strategy.federation.frozen
+    models = {"model.safetensors": {**frozen, **standing.model}}
     for site in standing.strategy.federation.sites if personal else ():
         if (own := standing.strategy.model_for(site, standing.model)) is not standing.model:
-            models[site_model_file(site)] = own
+            models[site_model_file(site)] = {**frozen, **own}
     if personal:
         models |= {site_model_file(site): own for site, own in simulated_personal_models(folder)}
     for name, model in models.items():

@@ -10,6 +10,7 @@ import torch
 from fairfl_flower.clients.protocol import Briefing
 from fairfl_flower.datasets.drift.usual import Usual
 from fairfl_flower.errors import RunFailed, UserError, as_failure, explain
+from fairfl_flower.federation.frozen import send_once
 from fairfl_flower.federation.method import to_record, to_weights
 from fairfl_flower.federation.round import BudgetSpent, Round
 from fairfl_flower.federation.secure_sums import SecureSums
@@ -43,7 +44,14 @@ class RoundLoop:
             # A site would keep the reason to itself.
             try_model(self.experiment, schema, torch.zeros(2, *schema.shape))
         grid.narrow_to(self.strategy.federation.sites)
-        self.terms = Briefing(experiment_id=folder.experiment_id, experiment=self.experiment, agreed=schema)
+        # `model` is without them.
+        self.frozen = self.strategy.federation.frozen
+        self.terms = Briefing(
+            experiment_id=folder.experiment_id,
+            experiment=self.experiment,
+            agreed=schema,
+            frozen=send_once(grid, self.frozen),
+        )
         self.briefing = self.terms.to_record()
         self.tested: dict[str, SiteResults] = {}
         # The last round with a checkpoint, and the sum of the rounds' models if their mean is wanted.
@@ -57,7 +65,8 @@ class RoundLoop:
         rounds = self.experiment.training.rounds
         self.strategy.summary()
         self.folder.clear_results()
-        self.folder.save_constants({site: each.model_dump() for site, each in self.descriptions.items()}, {})
+        described = {site: each.model_dump() for site, each in self.descriptions.items()}
+        self.folder.save_constants(described, self.frozen)
         noised = self.experiment.privacy.epsilon is not None
         Usual.of(self.strategy.federation.schema, self.descriptions.values(), noised=noised).save(
             self.folder.path
@@ -168,7 +177,7 @@ class RoundLoop:
     def _restore(self, checkpoint: Tree) -> None:
         self.finished, self.model, self.model_sum = (
             checkpoint["round"],
-            checkpoint["model"],
+            {name: array for name, array in checkpoint["model"].items() if name not in self.frozen},
             checkpoint["model_sum"],
         )
         self.strategy.restore(checkpoint["strategy"])
