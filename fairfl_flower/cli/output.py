@@ -117,6 +117,9 @@ def print_results(summary: dict[str, Any]) -> None:
     if len(sites) > MAX_ROWS:
         title += f" (the {MAX_ROWS} worst served of {len(sites)} sites)"
         sites = [(name, run.sites[name]) for name in run.sites_worst_first()[:MAX_ROWS]]
+    if run.only_in_overall and run.overall:
+        sites = [*(each for each in sites if each[0] not in run.only_in_overall), ("All sites", run.overall)]
+        summary = summary | {"sites": summary["sites"] | {"All sites": summary["overall"]}}
     if run.task == "label":
         rows = (
             [name, *(_figure(site, key) for key in HEADINGS), site.worst_group or "n/a"]

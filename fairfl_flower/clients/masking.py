@@ -21,8 +21,10 @@ from fairfl_flower.security.secagg.fixed_point import NARROW, WIDE, TooLarge
 from fairfl_flower.security.secagg.group import Advert, Group
 from fairfl_flower.security.secagg.keyring import Keyring, Spent
 from fairfl_flower.security.secagg.peers import Peers
+from fairfl_flower.spreadsheet import write_csv
 from fairfl_flower.trees import Tree, non_finite
 
+OWN_RESULTS = "test-results.csv"
 NOT_FINITE = "its answer is not finite"
 TOO_LARGE = (
     f"its answer would overflow the secure sum, which holds a change of {NARROW.limit:g} in a parameter and "
@@ -59,6 +61,8 @@ class Masking:
             reply = self._masked(kind, request, plain, terms, context) | self._advert()
         elif self.withholds_results:
             reply = {"withheld": True}
+            if kind == MessageType.EVALUATE:
+                self._keep_results(plain["test"])
         else:
             reply = {key: value for key, value in plain.items() if key != "validation"}
         return Message(pack(reply | receipt), reply_to=message)
@@ -70,6 +74,16 @@ class Masking:
     def _description(self, plain: Tree) -> Tree:
         """The notes and the profile serve only the report and its warnings."""
         return plain | {"notes": (), "profile": None} if self.withholds_results else plain
+
+    def _keep_results(self, counts: Tree) -> None:
+        """For the site's own operator."""
+        groups = self.client.agreed.crossed().groups if self.client.agreed else ()
+        cells = zip(groups, counts["n"], counts["correct"], strict=True)
+        rows = (
+            {"group": group, "n": n, "correct": hits, "tpr": hits / n if n else None}
+            for group, n, hits in cells
+        )
+        write_csv(self._folder / OWN_RESULTS, ["group", "n", "correct", "tpr"], rows)
 
     def _keys(self, request: Tree) -> Tree:
         """The last step of one sum and the second of the next go in one exchange."""

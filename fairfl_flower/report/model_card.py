@@ -117,7 +117,7 @@ def _limits(results: Breakdown) -> Iterator[str]:
     yield "Groups that are not named here were not looked at. No clinical benefit has been shown."
     if not summary.is_calibrated:
         yield "Its probabilities are not calibrated, and methods that reweight groups shift them."
-    if lacking := sum(not site.tested or bool(site.withheld_groups) for site in summary.sites.values()):
+    if lacking := summary.lacking:
         yield f"The figures lack some or all test examples of {counted(lacking, 'site')}."
     if summary.warnings:
         yield f"report.html has {counted(len(summary.warnings), 'warning')} about this run."

@@ -36,9 +36,11 @@ class OutcomeTable:
 
 def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
     summary, files = results.naming.renamed(results.summary), RunFiles(folder)
-    sites, groups = summary.sites_worst_first(), summary.groups_worst_first()
+    telling = dict.fromkeys(name for name in summary.sites if name not in summary.only_in_overall)
+    sites = [name for name in summary.sites_worst_first() if name in telling]
+    groups = summary.groups_worst_first()
     traces = (point._replace(group=results.naming.group(point.group)) for point in files.traces())
-    table_sites = _shown(summary.sites, sites, MAX_ROWS)
+    table_sites = _shown(telling, sites, MAX_ROWS)
     cells = [cell for site in summary.sites.values() for cell in site.groups.values()]
     worst = findings.worst_cells(summary, small=False)
     values, tables = _outcome(summary, sites, groups)
@@ -48,9 +50,11 @@ def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
         run=summary,
         min_count=min_count,
         has_small_cells=small_cells(results, min_count),
-        more_sites=[name for name in summary.sites if name not in table_sites] * (len(sites) <= MAX_LISTED),
+        more_sites=[name for name in telling if name not in table_sites] * (len(sites) <= MAX_LISTED),
         auc_by_site=not results.positive and any(site.auc is not None for site in summary.sites.values()),
         untested=[name for name, site in summary.sites.items() if not site.tested],
+        uncounted=summary.uncounted,
+        telling=len(telling),
         worst=worst,
         worst_small=[
             each
@@ -62,7 +66,7 @@ def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
         has_auc=any(cell.auc is not None or cell.fpr is not None for cell in cells),
         small_group=SMALL_GROUP,
         group_count=len(groups),
-        map_sites=_shown(summary.sites, sites, MAX_COLUMNS),
+        map_sites=_shown(telling, sites, MAX_COLUMNS),
         map_groups=_shown(summary.groups, groups, MAX_ROWS),
         table_sites=table_sites,
         overall=None if summary.shared_test_set else summary.overall,
@@ -94,7 +98,7 @@ def shareable_page(results: Breakdown, min_count: int) -> str:
         **_in_words(results),
         title=f"{summary.method} on {summary.dataset}",
         about=f"{counted(len(summary.sites), 'site')} · model {summary.model}",
-        lacking=sum(not site.tested or bool(site.withheld_groups) for site in summary.sites.values()),
+        lacking=summary.lacking,
         min_count=min_count,
         site_names=list(results.sites.rows)[:MAX_LISTED],
         privacy=privacy.statements(summary),

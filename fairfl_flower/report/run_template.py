@@ -50,9 +50,13 @@ model {{ run.model }} ·
 <div class="alert"><p><b>This run failed.</b>
 {{ "It has no test results." if untested|length == run.sites|length }}
 model.safetensors holds the last good model.</p><pre>{{ run.error }}</pre></div>
-{% elif untested %}
-<div class="alert"><p><b>No test results from {{ untested|listed }}.</b>
+{% elif uncounted %}
+<div class="alert"><p><b>No test results from {{ uncounted|listed }}.</b>
 The figures below say nothing about how the model does there.</p></div>
+{% endif %}
+{% if run.only_in_overall %}
+<div class="alert"><p><b>Test results were withheld by {{ run.only_in_overall|listed }}.</b> Their counts are
+only in the figures over all sites, which can hide a group that is served badly at one of them.</p></div>
 {% endif %}
 {% if run.status == "completed" and run.rounds_completed < run.rounds_planned %}
 <div class="alert"><p><b>This run ended after round {{ run.rounds_completed }}</b>, because a site's privacy
@@ -84,11 +88,11 @@ single patients. To share the results, use report-shareable.html.</p></div>
 <ul>{% for each in worst_small %}{{ cell_in_words(each) }}{% endfor %}</ul>
 {% endif %}
 {% endif %}
-{% if untested|length < run.sites|length %}
+{% if uncounted|length < run.sites|length %}
 {{ show.pooled() }}
-{% if results.positive or run.task == "masks" %}
+{% if table_sites and (results.positive or run.task == "masks") %}
 <h2>Each site</h2>
-{% if table_sites|length < run.sites|length %}
+{% if table_sites|length < telling %}
 <p>Of {{ run.sites|length|counted("site") }}, the {{ table_sites|length }} with the surest signs of a poorly
 served group.{{ "" if more_sites else " summary.json has all." }}</p>
 {% endif %}
@@ -106,7 +110,7 @@ interval and the count. Darker is worse.
 Hatched cells have under {{ small_group }} test examples and are too small to judge.
 {% endif %}
 </p>
-{% if map_sites|length < run.sites|length or map_groups|length < group_count %}
+{% if map_sites|length < telling or map_groups|length < group_count %}
 <p class="quiet">Shown, worst served first: {{ map_sites|length }} of {{ run.sites|length|counted("site") }}
 and {{ map_groups|length }} of {{ group_count|counted("group") }}. groups.csv has all.</p>
 {% endif %}
@@ -136,7 +140,7 @@ AUC {{ "%.2f"|format(cell.auc) if cell and cell.auc is not none else "undefined"
 
 <h2>Each site's spread over its groups</h2>
 <p>Test results in %, with 95% intervals. {{ scores_in_words }}
-{% if table_sites|length < run.sites|length %}
+{% if table_sites|length < telling %}
 Shown: the {{ table_sites|length }} worst served of {{ run.sites|length|counted("site") }}.
 summary.json has all.
 {% endif %}

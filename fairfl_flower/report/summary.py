@@ -197,6 +197,23 @@ class Summary(BaseModel):
         return " + ".join([self.strategy, *self.parts])
 
     @property
+    def only_in_overall(self) -> list[str]:
+        summed = self.secure_aggregation
+        return summed.withheld if summed and summed.withheld_in_overall else []
+
+    @property
+    def uncounted(self) -> list[str]:
+        """The sites whose test examples are in no figure."""
+        return [
+            name for name, site in self.sites.items() if not (site.tested or name in self.only_in_overall)
+        ]
+
+    @property
+    def lacking(self) -> int:
+        """How many sites have test examples that are in no figure."""
+        return len({*self.uncounted, *(name for name, site in self.sites.items() if site.withheld_groups)})
+
+    @property
     def is_calibrated(self) -> bool:
         return bool(self.decision and self.decision.calibrate and self.decision.rule)
 

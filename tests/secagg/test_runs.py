@@ -150,6 +150,9 @@ def test_withheld_results_are_pooled_over_sites_and_folds(wards, tmp_path):
             cell[key] for key in ("n", "correct", "ci")
         ]
     assert not [each for each in hidden["warnings"] if "sent no results" in each]
+    page = (hidden["folder"] / "report.html").read_text()
+    assert f"{100 * plain['overall']['accuracy']:.1f}" in page
+    assert "No test results" not in page
 
 
 def test_under_differential_privacy_the_noised_answers_are_summed(wards, tmp_path, exchanges):

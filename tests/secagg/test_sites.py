@@ -113,6 +113,8 @@ def test_a_site_file_demands_it_and_withholds_results(federation, command):
     ]
     assert "1 of 4 sites sent no validation scores" in " ".join(summary["warnings"])
     assert "Test results were withheld by north" in (summary["folder"] / "report.html").read_text()
+    (own,) = federation.bundle("north").glob("state/*/test-results.csv")
+    assert sum(int(row["n"]) for row in read_csv(own)) == 40
     audit = command("audit", federation.bundle("north")).out
     assert "Secure aggregation: 2 of them were masked." in audit
     assert "shares" not in audit
