@@ -25,6 +25,7 @@ nav:
       - how-to/choose-a-method.md
       - how-to/models.md
       - how-to/choose-privacy.md
+      - how-to/secure-aggregation.md
       - how-to/compare.md
       - how-to/cross-validate.md
       - how-to/reports.md

@@ -19,16 +19,17 @@ These names are public, and everything else in the package is private. For examp
 FOR_METHODS = ("Method", "Local", "Planned", "Payload", "Numbers")
 # These classes also serve the engine. A method may rely on these members. Hooks are in running order.
 MEMBERS = {
-    "Method": "local Extra needs_one_class setup why_not_with prepare select instruct check averaging_weight "
-    "averaging_weights combine_models step_server observe outcome model_for aggregate",
-    "Local": "Instruction measures_training queries releases settings instruction memory model train task "
+    "Method": "local Extra needs_one_class needs_only_sums summed setup why_not_with prepare select instruct "
+    "check averaging_weight averaging_weights combine_models step_server observe outcome model_for aggregate",
+    "Local": "Instruction measures_training queries releases averaged settings instruction memory model "
+    "train task summed "
     "personal_names personal_model start alter_batch example_weights largest_weight observe_batch "
-    "correct_gradients finish loss weigh step train_aside measure",
+    "correct_gradients finish averaging_factor loss weigh step train_aside measure",
     "Planned": "what share each_round times split",
     "Payload": "",
     "Federation": "schema sizes sites vector with_vector",
     "Round": "number model selected validation rng ask trace trace_groups event",
-    "Update": "site examples model validation training loss extra seconds",
+    "Update": "site examples model validation training loss extra seconds summed_over",
     "GroupCounts": "n correct loss held tpr group_loss",
 }
 

@@ -15,7 +15,8 @@ FILES = {
     "model-card.md": "What whoever receives the model should know about it.",
     "summary.json": "The test results, events and cost.",
     "groups.csv": "The test results, with a row for each site and group.",
-    "history.csv": "Each site's validation results after each round. Round 0 is the starting model.",
+    "history.csv": "Each site's validation results after each round. Round 0 is the starting model. "
+    "With secure aggregation they are pooled, as the site `all sites`.",
     "traces.csv": "What the method tracks by round, such as MWR's group weights.",
     "influence.csv": "For a table, how far each input moves the `log_odds` between one standard deviation "
     "below its mean and one above, its `share` of all inputs' effect, and which class it `favours`.",
@@ -53,6 +54,8 @@ SUMMARY = {
     "privacy": "For each site, the `epsilon` and `delta` spent, which are `null` without differential "
     "privacy. With it, also the `unit`, what is `covered` and `public`, the noise in `training`, and the "
     "ledger's total for `all_runs`.",
+    "secure_aggregation": "If it was on, the sites that `withheld` their test results, and whether the sum "
+    "of their counts is in `overall` (`withheld_in_overall`).",
     "folds": "After cross-validation, each fold's figures over all sites.",
     "evaluation": "After `fairfl evaluate`, the `run` that was tested, and on which `records`.",
     "outcome": "The method's own results.",

@@ -50,7 +50,8 @@ class Masking:
         if steers and kind == MessageType.QUERY and request["round"]:
             raise Refusal("Under secure aggregation it answers a method's questions only before round 1.")
         plain = unpack(call_client(self.client, message).content)
-        receipt = {key: plain.pop(key) for key in ("privacy", "declined") if key in plain}
+        private = self.client.experiment.privacy.epsilon is not None
+        receipt = {key: plain.pop(key) for key in ("privacy", "declined") if private and key in plain}
         if "declined" in receipt:
             reply = {}
         elif kind == DESCRIBE:

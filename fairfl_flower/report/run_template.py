@@ -177,7 +177,8 @@ independent, so nothing here pools them.</p>
 
 {% if validation %}
 <h2>Round by round</h2>
-<p>Each site's results on its validation examples, not on the test examples.
+<p>{{ "The sites' pooled results on their" if run.secure_aggregation else "Each site's results on its" }}
+validation examples, not on the test examples.
 Round 0 is the starting model. {{ scores_in_words }}</p>
 {{ parts.figure(validation) }}
 {% endif %}
@@ -228,7 +229,7 @@ At 1, it counts as it would without weights.</p>
 {% elif not events %}
 <p>None was recorded before the run failed.</p>
 {% endif %}
-{% if floor_applies and not run.events|selectattr("kind", "eq", "floor")|list %}
+{% if floor_applies and not run.secure_aggregation and not run.events|selectattr("kind", "eq", "floor")|list %}
 <p>There was no best-group floor event: no site had to ease its group weights to protect its best group.</p>
 {% endif %}
 {% for title, kind in events.items() %}

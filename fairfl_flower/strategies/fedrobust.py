@@ -77,6 +77,7 @@ class FedRobust(Method):
             return self
 
     local = FedRobustSite
+    needs_only_sums = True
 
     def setup(self) -> None:
         inputs = math.prod(self.federation.schema.shape)
