@@ -229,7 +229,8 @@ At 1, it counts as it would without weights.</p>
 {% elif not events %}
 <p>None was recorded before the run failed.</p>
 {% endif %}
-{% if floor_applies and not run.secure_aggregation and not run.events|selectattr("kind", "eq", "floor")|list %}
+{% if floor_applies and not run.secure_aggregation
+  and not run.events|selectattr("kind", "eq", "floor")|list %}
 <p>There was no best-group floor event: no site had to ease its group weights to protect its best group.</p>
 {% endif %}
 {% for title, kind in events.items() %}

@@ -55,11 +55,13 @@ def checkout(tmp_path):
 
 @pytest.mark.skipif(not psutil.LINUX, reason="needs Linux's subreaper")
 def test_ray_gives_the_in_process_result(quick_run, tmp_path):
+    """Under secure aggregation, whose sums are exact. The test of `flwr run` has Ray without it."""
+    secure = {"privacy.secure_aggregation": True}
     done = run_leaving_no_process(
-        "run", *as_flags(SETTINGS), "--engine", "ray", "--out", "a run", cwd=tmp_path
+        "run", *as_flags(SETTINGS | secure), "--engine", "ray", "--out", "a run", cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
-    local = quick_run()
+    local = quick_run(secure)
     assert_same_weights({"folder": tmp_path / "a run"}, local)
     assert json.loads((tmp_path / "a run" / "summary.json").read_text())["sites"] == local["sites"]
 
