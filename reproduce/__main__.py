@@ -1,4 +1,4 @@
-"""Reproduces the two papers: see docs/reproduction.md.
+"""Reproduces the two papers: see docs/how-to/reproduce.md.
 
 python -m reproduce TABLE DATA --out DIR   trains, and writes reproduce/results/TABLE.csv
 python -m reproduce docs                   rewrites the manual's tables and plots from those files
@@ -41,7 +41,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/reproduce"), help="default: %(default)s")
     options = parser.parse_args()
     if options.table == "docs":
-        page = ROOT / "docs" / "reproduction.md"
+        page = ROOT / "docs" / "reference" / "paper-tables.md"
         page.write_text(tables.filled(page.read_text("utf-8")), "utf-8")
         plots.draw_all(ROOT / "docs" / "plots")
         return

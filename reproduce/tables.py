@@ -1,4 +1,4 @@
-"""The tables of docs/reproduction.md. Each stands between <!-- its name --> and <!-- end -->."""
+"""The tables of docs/reference/paper-tables.md. Each stands between <!-- its name --> and <!-- end -->."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -130,7 +130,7 @@ def test_each_method_runs_with_the_value_that_won_its_tuning():
 
 
 def test_the_manuals_tables_and_plots_come_from_the_committed_results(tmp_path):
-    page = (ROOT / "docs" / "reproduction.md").read_text("utf-8")
+    page = (ROOT / "docs" / "reference" / "paper-tables.md").read_text("utf-8")
     assert set(re.findall(r"<!-- (\S+) -->", page)) == {*tables.TABLES, "end"}
     assert tables.filled(page) == page
     plots.draw_all(tmp_path)
