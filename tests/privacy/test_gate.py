@@ -28,9 +28,11 @@ from fairfl_flower.privacy import curator, noise
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.strategies.group_weights import GroupWeightedSite
 from fairfl_flower.strategies.mwr import MWRSite
+from tests.deploy.fleet import edit_site_file
 from tests.privacy.outside import Site
 from tests.support import ROOT
 from tests.tables.made import clinic, saved
+from tests.tasks.made import disc, save, scans
 
 ROWS = 437
 BY_AGE = {"dataset.groups": [{"age": [40, 65, 95]}]}
@@ -372,6 +374,69 @@ def outline(reply):
     return reply if isinstance(reply, str) else np.shape(reply)
 
 
+def same_unless_charged(sites, both, tell, ask):
+    before = sites[0].ledger
+    one, other = both(ask)
+    assert sites[0].ledger == sites[1].ledger
+    tell(f"charged: {(charged := sites[0].ledger != before)}; failed: {isinstance(one, str)}")
+    np.testing.assert_equal(*((outline(one), outline(other)) if charged else (one, other)))
+    return one
+
+
+def go_through_a_run(sites, both, asked):
+    """With sound weights, then with NaN. The descriptions' notes must be the same too."""
+    compared, notes = partial(same_unless_charged, sites, both, print), []
+
+    def describe(site):
+        told = site.describe({"dataset.label": None} | asked)
+        assert isinstance(told, dict), told
+        notes.append(told["notes"])
+        return told
+
+    schema = schema_of(compared(describe))
+    assert notes[0] == notes[1]
+    model = build_model(sites[0].experiment.model, schema.shape, len(schema.classes), 0, task=schema.task)
+    for round, kind, scale in ((1, "train", 1), (2, "train", np.nan), (2, "evaluate", np.nan)):
+        weights = {name: array * np.float32(scale) for name, array in get_weights(model).items()}
+        request = {"round": round, "model": weights, "selected": True, "instruction": {}}
+        reply = compared(lambda site, kind=kind, request=request: site.ask(kind, schema, **request))
+        assert isinstance(reply, dict), reply
+    return schema
+
+
+@pytest.mark.parametrize("part", ["train", "test"])
+@pytest.mark.parametrize(
+    ("findings", "classes"),
+    [(["hiv", "outcome"], []), (["outcome"], ["gone", "ill"])],
+    ids=["columns", "names"],
+)
+def test_neighbours_with_findings(neighbours, findings, classes, part):
+    """The extra record has the only unknown entry and the only positive, or a name that is not listed."""
+    recode = {"outcome": {"well": "none"} if classes else {"well": 0, "ill": 0, "gone|leprosy": 1}}
+    own = {"label": None, "findings": findings, "recode": recode, "split": "part", "drop": ["person"]}
+    listed = {"classes": classes} if classes else {}
+    sites, both = neighbours(own, {"outcome": "gone|leprosy", "part": part}, **listed)
+    assert list(go_through_a_run(sites, both, {"dataset.findings": findings}).classes) == (
+        classes or findings
+    )
+
+
+@pytest.mark.parametrize(("part", "radius"), [("train", 0.6), ("test", 7)])
+def test_neighbours_with_masks(neighbours, part, radius):
+    """The extra mask alone has the second class, and either fills the image or vanishes as it shrinks."""
+    reading = {"name": "image-folder", "masks": "masks", "image_size": 8}
+    own = {"path": "scans", "label": None, "groups": [], "drop": [], "mask_classes": {"a": 255, "b": 2}}
+    (sites, both), model = neighbours(reading | own), "tests.tasks.made:pixelwise"
+    for site in sites:
+        scans(site.folder / "scans", count=12)
+        edit_site_file(site.folder, imports=[model])
+    for folder in ("images", "masks"):
+        save(sites[1].folder / f"scans/north/{part}/{folder}/extra.png", 2 * disc((16, 16), 8, 8, radius))
+    asked = {f"dataset.{key}": value for key, value in reading.items()}
+    schema = go_through_a_run(sites, both, asked | {"model.name": model})
+    assert schema.classes == ("background", "a", "b")
+
+
 # Shrinking would take minutes.
 @settings(
     max_examples=40,
@@ -389,14 +454,7 @@ def test_neighbours_give_the_same_reply_unless_it_is_charged(neighbours, own, ro
         experiment = experiment | {"privacy.unit": "patient"}
     sites, both = neighbours(own, row, epsilon=budget)
 
-    def compared(ask):
-        before = sites[0].ledger
-        one, other = both(ask)
-        assert sites[0].ledger == sites[1].ledger
-        event(f"charged: {(charged := sites[0].ledger != before)}; failed: {isinstance(one, str)}")
-        np.testing.assert_equal(*((outline(one), outline(other)) if charged else (one, other)))
-        return one
-
+    compared = partial(same_unless_charged, sites, both, event)
     if isinstance(description := compared(lambda site: site.describe(experiment)), str):
         return
     try:
