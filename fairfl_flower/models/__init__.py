@@ -5,7 +5,7 @@ from torch import nn
 
 from fairfl_flower import plugins
 from fairfl_flower.config.model import ModelSettings
-from fairfl_flower.config.targets import LABEL, MASKS
+from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS
 from fairfl_flower.errors import UserError
 from fairfl_flower.models import hub, normalisation, resnet, segmenter, transfer, unet
 from fairfl_flower.models.frozen import names_apart
@@ -77,6 +77,8 @@ def build_model(
         transfer.load_file(model, file, settings.name, shape)
     if settings.freeze:
         transfer.freeze_backbone(model)
+        if task == FINDINGS and settings.pretrained:
+            transfer.start_head_at_rest(model)
     if settings.batch_norm == "frozen":
         normalisation.freeze_batch_norm(model)
     return model

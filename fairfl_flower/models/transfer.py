@@ -38,6 +38,14 @@ def freeze_backbone(model: nn.Module) -> None:
             module.register_forward_pre_hook(use_stored_statistics)
 
 
+def start_head_at_rest(model: nn.Module) -> None:
+    """Every finding starts as rare. A random head would add noise to the ranking that few steps undo."""
+    for head in map(model.get_submodule, head_names(model)):
+        if isinstance(head, nn.Linear) and head.bias is not None:
+            nn.init.zeros_(head.weight)
+            nn.init.constant_(head.bias, -2.5)
+
+
 def use_stored_statistics(module: nn.Module, inputs: object) -> None:
     module.eval()
 

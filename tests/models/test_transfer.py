@@ -92,6 +92,12 @@ def test_a_site_needs_neither_the_file_nor_the_hub(monkeypatch, tmp_path):
         assert trainable_names(model) == ("fc.weight", "fc.bias")
 
 
+def test_a_frozen_models_findings_start_rare_and_unranked():
+    settings = ModelSettings(name="resnet18", pretrained=True, freeze=True)
+    chances = build_model(settings, (1, 8, 8), 3, 0, task="findings")(torch.randn(4, 1, 8, 8)).sigmoid()
+    assert chances.unique().item() < 0.1
+
+
 def test_a_run_changes_only_the_head_of_a_frozen_model(donor, file, quick_run):
     settings = {"model.name": "resnet8", "model.weights": str(file), "model.freeze": True}
     before, after = get_weights(donor), weights_of(quick_run(settings | {"training.rounds": 2}))
