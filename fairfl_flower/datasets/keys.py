@@ -4,7 +4,7 @@ from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.config.reading import Reading
 from fairfl_flower.config.signals import SignalOptions
-from fairfl_flower.config.targets import MASK_KEYS
+from fairfl_flower.config.targets import FINDINGS, MASK_KEYS, MASKS
 
 _IMAGE, _SIGNAL = tuple(ImageOptions.model_fields), tuple(SignalOptions.model_fields)
 TABLE_KEYS = (*Reading.model_fields, "unlabelled")
@@ -37,7 +37,9 @@ KEYS = {
 
 
 def unused_keys(settings: DatasetSettings, used: tuple[str, ...]) -> list[str]:
+    by_key = settings.task in (FINDINGS, MASKS) and settings.task in used
     return [
-        f"dataset.{key} does not apply to {settings.name}. Remove it."
+        f"dataset.{key} does not apply to {settings.name}. "
+        + (f"Give dataset.{settings.task} in its place." if key == "task" and by_key else "Remove it.")
         for key in settings.model_dump(exclude_defaults=True, exclude={*COMMON_KEYS, *used})
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from fairfl_flower.config.targets import LABEL
 from fairfl_flower.metrics.fairness import SMALL_GROUP
 from fairfl_flower.metrics.paired import Estimate, estimate, paired_difference, verdict
 from fairfl_flower.report import joining
@@ -91,6 +92,7 @@ class Comparison:
     joinings: dict[str, list[Joining]]
     # The fewest test examples, but for none, of any group at any site.
     smallest_cell: float
+    task: str
 
     @property
     def rates(self) -> dict[str, str]:
@@ -122,6 +124,7 @@ def read_comparison(folder: Path) -> Comparison:
     tables: dict[str, list[Row]] = {}
     notes: list[str] = []
     guessing: list[str] = []
+    task: str = LABEL
     not_completed, partly_tested, thin, withheld, smallest = {}, [], 0, 0, math.inf
     for entry in manifest.entries:
         title = ", ".join(f"{key} = {value}" for key, value in entry.varied.items())
@@ -133,6 +136,7 @@ def read_comparison(folder: Path) -> Comparison:
                 not_completed[run] = (summary and summary.error) or manifest.errors.get(run, "Not finished.")
                 continue
             row.completed.append(seed)
+            task = summary.task
             row.method, row.tested[seed] = summary.strategy, Tested.read(folder / run, summary)
             for site, metric, value in _measures(summary):
                 row.values.setdefault((site, metric), {})[seed] = value
@@ -166,7 +170,7 @@ def read_comparison(folder: Path) -> Comparison:
     ):
         caveats.append(ALONE_FLATTERED)
     joinings = {title: list(_joinings(rows)) for title, rows in tables.items()}
-    return Comparison(manifest, tables, not_completed, caveats, notes, joinings, smallest)
+    return Comparison(manifest, tables, not_completed, caveats, notes, joinings, smallest, task)
 
 
 def _joinings(rows: list[Row]) -> Iterator[Joining]:

@@ -129,7 +129,7 @@ With too few seeds there is none.</dd>
 The intervals cover the seeds, not other data.</dd>
 <dt>Over sites</dt><dd>Worst site's WTPR is the lowest TPR of any group at any site. The others are means in
 which each site counts once, but for the AUC of all examples pooled. comparison.csv has each site.</dd>
-{{ parts.glossary() }}
+{{ parts.glossary(comparison.task) }}
 <dt>A smaller gap</dt><dd>It can also come from serving the best group worse. Read it beside WTPR.</dd>
 <dt>Cost</dt><dd>Means over seeds. Runs that go at once slow each other. Sealing time is the server's.</dd>
 </dl>

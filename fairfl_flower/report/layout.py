@@ -178,11 +178,23 @@ PARTS = """
 {% if shown.caption %}<p class="quiet">{{ shown.caption }}</p>{% endif %}
 {% endmacro %}
 
-{% macro glossary() %}
+{% macro glossary(task) %}
+{% if task == "findings" %}
+<dt>Group</dt><dd>Those who have a finding, divided by any attributes such as sex.</dd>
+<dt>TPR</dt><dd>True-positive rate: the sensitivity in a group.</dd>
+<dt>Accuracy</dt><dd>The share of all present findings that are found. It counts no false alarm.</dd>
+<dt>Balanced accuracy</dt><dd>Accuracy as if all findings were equally common.</dd>
+{% elif task == "masks" %}
+<dt>Group</dt><dd>The images with one size of lesion or none, divided by any attributes such as sex.</dd>
+<dt>TPR</dt><dd>For masks, a group's mean Dice.</dd>
+<dt>Accuracy</dt><dd>The mean Dice of all a site's images, those without a lesion included.</dd>
+<dt>Balanced accuracy</dt><dd>Accuracy as if all sizes of lesion, and none, were equally common.</dd>
+{% else %}
 <dt>Group</dt><dd>A class, or a class together with attributes such as sex.</dd>
 <dt>TPR</dt><dd>True-positive rate: the share of a group's examples that the model gets right.</dd>
 <dt>Accuracy</dt><dd>The share of all a site's examples that it gets right. Large groups dominate it.</dd>
 <dt>Balanced accuracy</dt><dd>Accuracy as if all classes were equally common.</dd>
+{% endif %}
 <dt>WTPR, BTPR</dt><dd>The TPR of a site's worst and best served group. Higher is better.</dd>
 <dt>TPRD</dt><dd>The gap between those two. Lower is fairer.</dd>
 <dt>TPRSD</dt><dd>The standard deviation of a site's TPRs. Lower is fairer.</dd>

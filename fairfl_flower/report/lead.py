@@ -148,9 +148,9 @@ def _others(gap: Gap) -> str:
 
 def _counts(results: Breakdown, gap: Gap) -> str:
     others = _others(gap)
-    if results.summary.task == MASKS:
+    if results.summary.task == MASKS and gap.outcome != results.naming.classes[0]:
         own, theirs = mean_dice(gap.shortfall.own), mean_dice(gap.shortfall.others)
-        return f"Its Dice is {own} {_where(gap, gap.row)}, against {theirs} {others}."
+        return f"For a {gap.outcome}, its Dice is {own} {_where(gap, gap.row)}, against {theirs} {others}."
     verb = "finds" if gap.outcome == results.positive else "clears" if results.positive else "gets right"
     return (
         f"Of the cases of “{results.naming.outcome(gap.outcome)}”, it {verb} {share(gap.shortfall.own)} "

@@ -58,7 +58,9 @@ def terms(summary: Summary) -> Iterator[str]:
     if public := dict.fromkeys(what for each in sites for what in each.public):
         yield f"Taken as public: {'; '.join(public)}."
     if any(site.count_noise for site in summary.sites.values()):
-        yield "Every count has noise in it, and the intervals allow for that. AUC and FPR were not released."
+        is_ranked = any(each.auc is not None for each in (*summary.sites.values(), summary.overall) if each)
+        ranking = " AUC comes from noised histograms of the scores." * is_ranked
+        yield f"Every count has noise in it, and the intervals allow for that.{ranking}"
     if summed := summary.secure_aggregation:
         scores = " and validation scores" * bool(summary.decision)
         told = len(summed.withheld) < len(summary.sites)

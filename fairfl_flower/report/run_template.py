@@ -153,7 +153,7 @@ summary.json has all.
 {% if overall %}{{ site_row("All sites", overall) }}{% endif %}
 </table></div>
 <h2>How to read this</h2>
-<dl class="quiet">{{ show.glossary() }}{{ parts.glossary() }}
+<dl class="quiet">{{ show.glossary() }}{{ parts.glossary(run.task) }}
 <dt>95% interval</dt><dd>How far the true figure may lie from this one, given the number of test examples.
 Those over groups allow for any group being the worst or best, so they are wider than one cell's.
 None covers another seed or other kinds of data.</dd></dl>

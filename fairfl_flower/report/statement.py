@@ -13,7 +13,8 @@ class Statement(NamedTuple):
 
 
 def share(tally: Tally) -> str:
-    return f"{'about ' * bool(tally.variance)}{tally.correct:,} of {tally.n:,} ({percent(tally.rate, 0)}%)"
+    about = "about " * bool(tally.variance)
+    return f"{about}{round(tally.correct):,} of {tally.n:,} ({percent(tally.rate, 0)}%)"
 
 
 def mean_dice(tally: Tally) -> str:

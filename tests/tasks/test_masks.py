@@ -1,5 +1,7 @@
 """Dice, the models that draw masks, and every way of running."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,7 +76,17 @@ def test_the_summary_is_of_the_masks_that_predict_draws(data, finished):
     )
     assert list(site["groups"]) == list(SIZES)
     assert sum(level["with_lesion"] for level in site["attributes"]["lesion_size"].values()) == 6
-    assert "images with a lesion" in (finished["folder"] / "report.html").read_text()
+    page = (finished["folder"] / "report.html").read_text()
+    assert "images with a lesion" in page
+    assert re.search(r"It leaves \d of 4 ", page)
+    assert "share of a group" not in page
+
+
+def test_keys_that_are_easily_guessed_wrong_are_put_right(settings):
+    with pytest.raises(UserError, match="always grouped by the size"):
+        fairfl_flower.check(settings=settings | {"dataset.groups": ["Lesion size"]})
+    with pytest.raises(UserError, match="masks in its place"):
+        fairfl_flower.check(settings=settings | {"dataset.masks": None, "dataset.task": "masks"})
 
 
 def test_predict_writes_masks_at_the_original_size(finished, command, tmp_path):
@@ -145,16 +157,16 @@ def test_a_changed_mask_stops_a_resume(quick_run, tmp_path):
         fairfl_flower.resume(tmp_path / "stopped")
 
 
+@pytest.mark.parametrize("decoder", ["full", "light"])
 @pytest.mark.parametrize("name", ["resnet8", "timm/test_efficientnet", "timm/test_vit"])
-def test_an_encoder_starts_from_a_classifiers_file_and_can_be_frozen(name, tmp_path):
+def test_an_encoder_starts_from_a_classifiers_file_and_can_be_frozen(name, decoder, tmp_path):
     if name.startswith("timm/"):
         pytest.importorskip("timm")
     shape, file = (3, 32, 32), tmp_path / "classifier.safetensors"
     stored = build_model(ModelSettings(name=name), shape, 7, seed=1).state_dict()
     safetensors.torch.save_file({key: each.contiguous() for key, each in stored.items()}, file)
-    model = build_model(
-        ModelSettings(name=name, weights=file, freeze=True), shape, 3, 0, starting=True, task="masks"
-    )
+    chosen = ModelSettings(name=name, weights=file, freeze=True, decoder=decoder)
+    model = build_model(chosen, shape, 3, 0, starting=True, task="masks")
     assert model(torch.zeros(2, *shape)).shape == (2, 3, 32, 32)
     assert all(each.equal(stored[key]) for key, each in model.encoder.state_dict().items())
     assert {key.partition(".")[0] for key in trainable_names(model)} == {"decoder"}
@@ -163,6 +175,8 @@ def test_an_encoder_starts_from_a_classifiers_file_and_can_be_frozen(name, tmp_p
 def test_a_model_that_cannot_draw_is_refused(settings):
     with pytest.raises(UserError, match="lenet5 cannot draw masks"):
         fairfl_flower.check(settings=settings | {"model.name": "lenet5"})
+    with pytest.raises(UserError, match="decoder is for masks drawn on resnet8"):
+        fairfl_flower.check(settings=settings | {"model": {"name": "unet", "decoder": "light"}})
 
 
 def test_a_comparison_gives_the_worst_sites_dice(settings, tmp_path):
@@ -176,3 +190,4 @@ def test_a_comparison_gives_the_worst_sites_dice(settings, tmp_path):
     rows = pd.read_csv(tmp_path / "both" / "comparison.csv").query("strategy == 'fedavg'")
     means = rows.groupby("metric")["mean"].min()
     assert means["worst_site_dice"] == means["dice"] <= means["pooled_dice"]
+    assert "a group's mean Dice" in (tmp_path / "both" / "report.html").read_text()

@@ -21,11 +21,12 @@ from fairfl_flower.datasets.images.labelled import LabelledImages
 from fairfl_flower.datasets.images.masks import read_masks
 from fairfl_flower.datasets.images.pairs import Pair, paired
 from fairfl_flower.datasets.images.sets import ImageSet
-from fairfl_flower.datasets.names import fold
+from fairfl_flower.datasets.names import columns_named, fold
 from fairfl_flower.datasets.readers.unpacked import data_folder
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.columns import as_text
 from fairfl_flower.datasets.tables.own_table import read_own_table
+from fairfl_flower.errors import UserError
 from fairfl_flower.tasks.lesion_sizes import lesion_shares
 
 
@@ -44,6 +45,11 @@ def read(settings: DatasetSettings) -> Source:
 
 def with_masks(source: Source, images: list[Path], masks: list[Path], settings: DatasetSettings) -> Source:
     """The details gain `lesion_size`, the share of an image that is marked."""
+    if any(columns_named([name], ["lesion_size"]) and not edges for name, edges in settings.group_columns):
+        raise UserError(
+            "dataset.groups: masks are always grouped by the size of the lesion, so remove lesion_size. For "
+            "other sizes in the report, use audit: [{lesion_size: [0.005, 0.05]}]."
+        )
     targets = read_masks(images, masks, source.inputs.shape[-1], settings.mask_classes, settings.frame)
     assert source.details is not None
     details = source.details.assign(lesion_size=lesion_shares(targets.values))

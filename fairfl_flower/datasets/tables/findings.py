@@ -20,7 +20,7 @@ from fairfl_flower.tasks.finding_names import SEPARATOR, UNKNOWN, means_healthy
 ENTRIES = {
     **dict.fromkeys(("1", "yes", "y", "true", "present", "positive"), 1),
     **dict.fromkeys(("0", "no", "n", "false", "absent", "negative"), 0),
-    **dict.fromkeys(("-1", "uncertain", "unknown"), UNKNOWN),
+    **dict.fromkeys(("-1", "\N{MINUS SIGN}1", "uncertain", "unknown"), UNKNOWN),
 }
 
 
