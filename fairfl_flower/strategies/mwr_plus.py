@@ -34,11 +34,17 @@ WARM_UP, PULL_BACK = 1 / 3, 0.25
 class MWRPlus(Method):
     class Settings(Section):
         eta: float = Field(default=0.5, ge=0, le=4)
+        """In each round, a cell's weight grows by its relative error to this power."""
         min_weight: Share = 0.5
+        """The least weight of a cell. Raise it to cost the well-served groups less."""
         max_weight: float = Field(default=20, ge=1)
+        """No cell's examples count for more than this."""
         matched_share: float = Field(default=0.4, ge=0, le=1)
+        """The largest share of a site's images that it degrades to other sites' sensors."""
         hold_best: bool = True
+        """Whether a site's best group keeps its share of the site's weight."""
         max_best_drop: float = Field(default=0.03, ge=0, le=1)
+        """How far a site's best group may fall under its record."""
 
     class Extra(Payload):
         tally: Annotated[np.ndarray, Numbers(2, "views", "groups", least=0)] | None
