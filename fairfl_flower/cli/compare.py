@@ -26,9 +26,12 @@ def compare(
         list[str] | None,
         typer.Option(metavar="A,B,...", help="Names, my.module:Class or preset files. [default: fedavg,mwr]"),
     ] = None,
-    seeds: Annotated[int, typer.Option(metavar="N", help="How many, counting up from the setting.")] = 5,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", help="How many seeds, counting up from the experiment's.")
+    ] = 5,
     vary: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=A,B,...", help="Repeats it all for each value.")
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B,...", help="Repeats the comparison for each value of a key."),
     ] = None,
     tensorboard: TensorBoard = None,
 ) -> None:

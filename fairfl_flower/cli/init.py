@@ -22,19 +22,28 @@ def init(
             metavar="FILE_OR_FOLDER...", help="Tables, images or WFDB records: one for each site."
         ),
     ],
-    out: Annotated[Path, _flag("FILE.yaml", "A new file.")] = Path("experiment.yaml"),
+    out: Annotated[Path, _flag("FILE.yaml", "The experiment file to write.")] = Path("experiment.yaml"),
     label: Annotated[
-        list[str] | None, _flag("COLUMN", "What to predict. Repeat it for sites' other names.")
+        list[str] | None, _flag("COLUMN", "The column to predict. Repeat it if sites name it differently.")
     ] = None,
-    groups: Annotated[str, _flag("COLUMN,...", "What results are split by. [default: sex or gender]")] = "",
-    patient: Annotated[str | None, _flag("COLUMN", "Whose row it is. [default: by its name]")] = None,
-    site: Annotated[str | None, _flag("COLUMN", "Which site holds the row. [default: by its name]")] = None,
-    encoding: Annotated[str | None, _flag("NAME", "Of the files that are not UTF-8.")] = None,
-    sheet: Annotated[str | None, _flag("NAME", "Of the workbooks in which several could be meant.")] = None,
-    header: Annotated[str | None, _flag("NAME,...", "The columns of the files that have no header.")] = None,
+    groups: Annotated[
+        str, _flag("COLUMN,...", "The columns by which results are split. [default: sex or gender]")
+    ] = "",
+    patient: Annotated[
+        str | None, _flag("COLUMN", "The column of patient ids. [default: guessed by name]")
+    ] = None,
+    site: Annotated[
+        str | None, _flag("COLUMN", "The column that names the site. [default: guessed by name]")
+    ] = None,
+    encoding: Annotated[str | None, _flag("NAME", "The encoding of any file that is not UTF-8.")] = None,
+    sheet: Annotated[str | None, _flag("NAME", "The sheet to read, where a workbook has several.")] = None,
+    header: Annotated[
+        str | None, _flag("NAME,...", "The column names for any file without a header.")
+    ] = None,
     table: Annotated[str | None, _flag("NAME", "Which of a folder's tables has the labels.")] = None,
     folders: Annotated[
-        str | None, _flag("sites|classes", "What the folders of folders of images are.")
+        str | None,
+        _flag("sites|classes", "Whether the top folders of nested image folders are sites or classes."),
     ] = None,
 ) -> None:
     """Write a commented experiment file from your data.
