@@ -57,7 +57,8 @@ class Sensor(Section):
 
 class Device(Sensor):
     speed: PositiveFloat = 1
-    """Relative computing speed. It sets the simulated seconds in `history.csv`; nothing waits for them."""
+    """Relative computing speed. It sets the simulated seconds in `history.csv`; nothing waits for them.
+    Methods that choose sites by speed use this, in a deployment too, and never a measured speed."""
     megabytes_per_second: PositiveFloat = 10
     """The simulated bandwidth, which also enters those seconds."""
     availability: float = Field(default=1, ge=0, le=1)
