@@ -15,7 +15,7 @@ import pandas as pd
 
 from fairfl_flower.datasets.drift import shifts
 from fairfl_flower.datasets.drift.checks import Checked
-from fairfl_flower.datasets.drift.usual import Usual
+from fairfl_flower.datasets.drift.usual import Usual, unknown_rows
 from fairfl_flower.datasets.inputs import unscaled
 from fairfl_flower.datasets.schema import Schema, agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
@@ -71,7 +71,7 @@ def planted(schema: Schema, usual: Usual, raw: Any) -> Iterator[str]:
     columns = {name: raw[name].dropna().to_numpy(float) for name in usual.numbers if raw[name].nunique() > 20}
     for fault, spoil in IN_A_COLUMN.items():
         found = [
-            any(shifts.of_column(k, spoil(each), usual.numbers[k], False)) for k, each in columns.items()
+            any(shifts.of_columns({k: spoil(each)}, usual.numbers, False)) for k, each in columns.items()
         ]
         yield f"{fault}: {sum(found)}/{len(found)}"
 
@@ -83,6 +83,8 @@ def measure(row: str, data: Path, split: str, lists: bool) -> tuple[str, str]:
     descriptions = {site: describe(each) for site, each in sites.items()}
     schema, inputs = agree(descriptions), next(iter(sites.values())).source.inputs
     usual, rng = Usual.of(schema, descriptions.values(), noised=False), np.random.default_rng(0)
+    unknown = [unknown_rows(schema, each.source, each.rows["train"], 0) for each in sites.values()]
+    usual = usual.with_unknown(unknown, sum(each.examples for each in descriptions.values()))
     held = np.unique(np.concatenate([each.rows[split] for each in sites.values()]))
 
     def examples(rows: np.ndarray) -> Any:

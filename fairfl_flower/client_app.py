@@ -21,7 +21,7 @@ from fairfl_flower.deploy.briefings import BriefingMod
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
 from fairfl_flower.deploy.oversight.approvals import WAITING, Approvals
 from fairfl_flower.deploy.oversight.audit_mods import Auditor
-from fairfl_flower.deploy.site_data import load_data
+from fairfl_flower.deploy.site_data import load_data, with_own_past
 from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
 from fairfl_flower.security.disclosure import Declined
 from fairfl_flower.security.secagg.peers import Peers
@@ -60,7 +60,7 @@ def answer(request: Message, context: Context) -> Message:
         bundle.offer_modules()
         terms = bundle.terms_for(experiment.dataset)
         limits, notes = terms.privacy, overruled(experiment, terms)
-        experiment = on_own_terms(experiment, terms)
+        experiment = with_own_past(on_own_terms(experiment, terms), state.folder, briefing.earlier_runs)
         if terms.approval == "manual":
             round = json.loads(str(fields["fields"]["outline"]))["round"]
             approvals = Approvals(bundle.state)

@@ -132,6 +132,7 @@ def print_results(summary: dict[str, Any]) -> None:
     else:
         _print_task_results(title, summary, [name for name, _ in sites])
     print_statements(lead(results))
+    _print_since(run, results.naming.group_names)
     _print_privacy(run)
     for note in summary["notes"]:
         stdout.print(f"Note: {note}")
@@ -179,6 +180,21 @@ def print_statements(statements: Sequence["Statement"]) -> None:
 def _figure(site: "Site", metric: str) -> str:
     bound = site.bound(metric)
     return f"{bound[0]} {percent(bound[1])}" if bound else percent(getattr(site, metric))
+
+
+def _print_since(run: "Summary", names: dict[str, str]) -> None:
+    from fairfl_flower.report.lead import Statement
+    from fairfl_flower.report.since import drifted
+
+    if against := run.against_earlier:
+        print_statements(
+            [Statement("finding", against.headline, " ".join(against.sentences(run.task, names)))]
+        )
+    if run.evaluation and run.evaluation.drift:
+        sentences = drifted(run.evaluation.drift, names) or [
+            "No site's inputs or results have clearly drifted."
+        ]
+        print_statements([Statement("fact", each) for each in sentences])
 
 
 def _print_privacy(summary: "Summary") -> None:

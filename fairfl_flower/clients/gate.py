@@ -20,6 +20,7 @@ from fairfl_flower.clients.private_run import PrivateRun, require_cover
 from fairfl_flower.clients.records import Records, Work
 from fairfl_flower.clients.release import Guarded, PrivateRelease
 from fairfl_flower.datasets.schema import Description, Schema
+from fairfl_flower.datasets.splitting.rosters import ROSTER, enrol, listings_of
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.description import EVERY_OPENING
 from fairfl_flower.privacy.failures import OutOfBudget, Refusal
@@ -39,7 +40,10 @@ class Gate(Records):
     def describe(self) -> Tree:
         with self._admitted():
             run = PrivateRun(**self.state.once(*OPENING, self._open))
-            run.splits_of(self.read(), self.experiment)
+            data, folder = run.splits_of(self.read(), self.experiment), self.state.folder
+            if not self.experiment.only_evaluates:
+                # Only here are the splits known. The list is never sent.
+                enrol(folder / ROSTER, listings_of([data], folder.name))
             return run.description
 
     def answer(

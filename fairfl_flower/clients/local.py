@@ -106,6 +106,9 @@ class Local:
         """Weights from `memory` that validation, the test, `predict` and `export` use at this site."""
         return None
 
+    def inherit(self, own: Weights) -> None:
+        """In a continued run, until the site first trains: its own model from the earlier run."""
+
     def start(self, validation: GroupCounts) -> None:
         """Before training, given the results on the validation split."""
 

@@ -12,9 +12,11 @@ import numpy as np
 from flwr.app import Message, MessageType
 
 from fairfl_flower.clients.adapter import call_client
+from fairfl_flower.clients.changes import compared_groups
 from fairfl_flower.clients.closing import VALIDATION_SCORES
 from fairfl_flower.clients.protocol import DESCRIBE, pack, unpack
 from fairfl_flower.clients.site import SiteClient
+from fairfl_flower.metrics.changes import Changes
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms, counts_to_sum
 from fairfl_flower.security.secagg.fixed_point import NARROW, WIDE, TooLarge
@@ -73,8 +75,13 @@ class Masking:
         return kind == MessageType.QUERY and request.get("topic") == VALIDATION_SCORES
 
     def _description(self, plain: Tree) -> Tree:
-        """The notes and the profile serve only the report and its warnings."""
-        return plain | {"notes": (), "profile": None} if self.withholds_results else plain
+        """The notes, the profile and the history's counts serve only the report and its warnings."""
+        if not self.withholds_results:
+            return plain
+        history = (
+            {"history": plain["history"] | {"records": None, "patients": None}} if "history" in plain else {}
+        )
+        return plain | {"notes": (), "profile": None} | history
 
     def _keep_results(self, counts: Tree) -> None:
         """For the site's own operator."""
@@ -124,6 +131,8 @@ class Masking:
             name, wide = f"query {request['topic']}", plain
         elif terms.split == "validation" or (terms.split and self.withholds_results):
             name, wide = terms.split, counts_to_sum(plain[terms.split])
+            if terms.split == "test" and self.client.experiment.model.continue_from:
+                wide["changes"] = self._changes(plain)
         else:
             raise Refusal("It tells its test results, so in a sum they would hide no other site's.")
         try:
@@ -148,6 +157,17 @@ class Masking:
         except Spent as reason:
             return {"abstains": str(reason)}
         return {"masked": vectors, "layouts": layouts, **told}
+
+    def _changes(self, plain: Tree) -> Tree:
+        """From the earlier model. A site that has none adds zeros, since all must add the same arrays."""
+        assert self.client.agreed is not None
+        count = len(compared_groups(self.client.agreed.crossed())[0])
+        found = (
+            Changes.from_tree(plain["earlier"]["changes"], count)
+            if "earlier" in plain
+            else Changes.none(count)
+        )
+        return vars(found) | {"withheld": found.withheld.astype(np.int64)}
 
     def _share_of_weight(self, terms: Terms, examples: int) -> float:
         """With all other weights 0, the sum would be one site's update."""

@@ -1,9 +1,11 @@
 """What stays at a site between rounds, and the model of its own with which it ends a run."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 import safetensors.numpy
@@ -19,6 +21,8 @@ from fairfl_flower.trees import Tree, Weights
 
 # In the site's folder for the run. `predict` and `export` take it as they take a run folder.
 PERSONAL_MODEL, PERSONAL_MARK, PERSONAL_VERSION = "personal-model", "site.json", 1
+# A file's name holds 255 bytes, with its ending.
+MAX_STEM_BYTES = 243
 
 
 class Mark(BaseModel):
@@ -81,6 +85,13 @@ def save_personal_model(
     }
     for name, content in files.items():
         write_atomically(folder / name, content, private=True)
+
+
+def site_model_file(site: str) -> str:
+    """In a run folder."""
+    if len(stem := quote(site, safe="")) > MAX_STEM_BYTES:
+        stem = f"{stem[:100]}+{hashlib.sha256(site.encode()).hexdigest()}"
+    return f"site-models/{stem}.safetensors"
 
 
 def read_mark(folder: Path) -> Mark | None:

@@ -8,6 +8,7 @@ from typing import Self
 from fairfl_flower.clients.halves import Halves
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.privacy import SiteLimits, Unit
+from fairfl_flower.datasets.history import History
 from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.accounting import Charge
 from fairfl_flower.privacy.curator import Curator
@@ -80,6 +81,8 @@ class PrivateRun:
         if dataset.split and "test" not in given:
             notes += ("Too few rows marked as test stand out from the privacy noise, so more are drawn.",)
         added = {"privacy": curator.receipt(experiment.privacy.delta), "notes": (*notes, *told.notes)}
+        if data.layout.earlier:
+            added["history"] = History(listed=data.layout.earlier.listed)
         return cls(
             _fingerprint(data, experiment),
             secret,
@@ -109,6 +112,7 @@ class PrivateRun:
 def _fingerprint(data: SiteData, experiment: Experiment) -> str:
     digest = hashlib.sha256(experiment.model_dump_json(exclude={"runtime"}, exclude_defaults=True).encode())
     patients = [data.layout.patients.codes] if data.layout.patients else []
-    for column in (data.source.truth, data.layout.given, *patients):
+    earlier = [data.layout.earlier.splits] if data.layout.earlier else []
+    for column in (data.source.truth, data.layout.given, *patients, *earlier):
         digest.update(column[data.pool].tobytes())
     return digest.hexdigest()

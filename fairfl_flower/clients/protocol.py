@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 from flwr.app import ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
@@ -25,6 +25,8 @@ class Briefing(BaseModel):
     experiment: Experiment
     # None until the sites have described their data.
     agreed: Schema | None = None
+    # The ids of the runs behind `model.continue_from`, the latest first.
+    earlier_runs: tuple[Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")], ...] = ()
     # The digest of the model's frozen arrays, if they are left out of the models that come and go.
     frozen: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
 

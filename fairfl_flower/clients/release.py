@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import torch
 
+from fairfl_flower.clients.changes import changes_on, compared_groups, small_groups
 from fairfl_flower.clients.closing import questions, tested
 from fairfl_flower.clients.evaluation import count_results
 from fairfl_flower.clients.stand_ins import only, stand_ins
+from fairfl_flower.datasets.drift.usual import unknown_rows
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
+from fairfl_flower.metrics.changes import Changes, Comparison
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.scores import ScoreCounts
 from fairfl_flower.metrics.site_results import SiteResults
@@ -20,7 +23,7 @@ from fairfl_flower.privacy.accounting import Split
 from fairfl_flower.privacy.apart import without_failures
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.privacy.plan import DECISION_SCORES, GROUP_SIZES, counts_of
+from fairfl_flower.privacy.plan import CHANGES, DECISION_SCORES, GROUP_SIZES, counts_of
 from fairfl_flower.privacy.scores import as_score_counts, binned, summed_losses
 from fairfl_flower.privacy.units import Owners, group_sizes
 from fairfl_flower.protocol.rule import Rule
@@ -28,6 +31,7 @@ from fairfl_flower.tasks import task_of
 from fairfl_flower.tasks.findings import Findings
 
 Logits = Callable[[Examples], torch.Tensor]
+Model = tuple[Logits, Rule | None]
 # From a batch of examples as the sensor delivers them, unscaled, to a row of numbers in [0, 1] for each.
 Statistic = Callable[[torch.Tensor], torch.Tensor]
 # A noised count under so many standard deviations may be an empty group's.
@@ -52,6 +56,17 @@ class Release:
 
     def test_results(self, examples: Examples, logits: Logits, rule: Rule | None = None) -> SiteResults:
         return tested(examples, logits(examples), rule, self.min_count)
+
+    def comparison(self, examples: Examples, old: Model, new: Model) -> Comparison:
+        """Of the earlier model with the new one."""
+        before = old[0](examples), old[1]
+        sums = changes_on(examples, before, (new[0](examples), new[1]))
+        hidden = small_groups(examples.schema, sums[:4].sum(axis=0).round(), self.min_count)
+        results = tested(_without_extras(examples), *before, self.min_count)
+        return Comparison(Changes.of(sums, hidden), results)
+
+    def unknown_categories(self, examples: Examples) -> dict[str, int]:
+        return unknown_rows(examples.schema, examples.data.source, examples.rows, self.min_count)
 
     def decision_scores(self, examples: Examples, logits: Logits, rule: Rule) -> ScoreCounts | None:
         """Of the rule's class against the rest. With a group withheld, they would mislead the fit."""
@@ -180,6 +195,24 @@ class PrivateRelease(Release):
             counts, None if self.min_count and not counts.whole else as_score_counts(bins, std)
         )
 
+    def comparison(self, examples: Any, old: Model, new: Model) -> Comparison:
+        """In each of its groups, a record adds 1 to what both models, one alone or neither get right."""
+        schema, what = examples.schema, CHANGES.what
+        if not (coarser := self._finest(what)):
+            return Comparison(Changes.none(len(compared_groups(schema)[0]), withheld=True))
+
+        def tally(part: Examples) -> np.ndarray:
+            return changes_on(part, (old[0](part), old[1]), (new[0](part), new[1]))[:4]
+
+        sums = self._total(self._unguarded(examples, what), tally)
+        noised, std = self.curator.noised(what, sums, math.sqrt(task_of(schema).most_groups), coarser=coarser)
+        faint = noised.sum(axis=0) < max(STANDS_OUT * 2 * std, self.min_count, 1)
+        # No change exceeds 1, so their sizes bound their squares.
+        return Comparison(Changes.of(np.vstack([noised, noised[1] + noised[2]]), faint, std))
+
+    def unknown_categories(self, examples: Any) -> dict[str, int]:
+        return {}
+
     def decision_scores(self, examples: Any, logits: Logits, rule: Rule) -> ScoreCounts | None:
         def tally(part: Examples) -> np.ndarray:
             return binned(rule.log_odds(logits(part).double()).numpy(), 1 * (part.labels == rule.positive), 2)
@@ -251,6 +284,12 @@ class PrivateRelease(Release):
         if (split := self.curator.planned(what).split) != examples.split:
             raise Refusal(f"'{what}' was planned for the {split} split, not the {examples.split} split.")
         return self.splits[split]
+
+
+def _without_extras(examples: Examples) -> Examples:
+    """Without the columns of `dataset.audit` and `dataset.comparator`."""
+    layout = replace(examples.data.layout, audited=(), comparator=None)
+    return replace(examples, data=replace(examples.data, layout=layout))
 
 
 def _two_class_sums(part: Examples, logits: torch.Tensor, rule: Rule | None) -> np.ndarray:

@@ -5,7 +5,7 @@ import math
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,13 +16,14 @@ from fairfl_flower.clients import adversaries
 from fairfl_flower.clients.closing import VALIDATION_SCORES, positive_of
 from fairfl_flower.clients.compute import pick_device, repeatable
 from fairfl_flower.clients.conditions import conditions
+from fairfl_flower.clients.earlier import own_earlier_weights
 from fairfl_flower.clients.frozen import FrozenCopy
 from fairfl_flower.clients.halves import Halves
 from fairfl_flower.clients.local import Local
 from fairfl_flower.clients.offsets import fit_offsets
 from fairfl_flower.clients.personal import Kept, judged_model, save_personal_model
 from fairfl_flower.clients.records import Records
-from fairfl_flower.clients.release import Release
+from fairfl_flower.clients.release import Model, Release
 from fairfl_flower.clients.spare_model import borrowed_model, new_model
 from fairfl_flower.clients.state import SiteState
 from fairfl_flower.config import Experiment
@@ -31,7 +32,7 @@ from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.models import get_weights, set_weights
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.protocol.messages import QueryRequest, Request, TestRequest, TrainRequest
+from fairfl_flower.protocol.messages import EarlierModel, QueryRequest, Request, TestRequest, TrainRequest
 from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.randomness import keyed_rng, keyed_seed
 from fairfl_flower.trees import Tree, Weights, flatten, unflatten
@@ -77,6 +78,12 @@ class SiteClient(NumPyClient):
                 return found if offsets is None else found + found.new_tensor(offsets)
 
             tested = local.release.test_results(test, logits, request.rule).to_tree()
+            if request.earlier and (old := self._earlier_model(local, request.earlier)):
+                tested["earlier"] = local.release.comparison(test, old, (logits, request.rule)).to_tree()
+            if not self.experiment.only_evaluates and (
+                unknown := local.release.unknown_categories(local.train)
+            ):
+                tested["unknown"] = unknown
             return {
                 "offsets": fitted,
                 "validation": local.release.closing_counts(local.validation, local.logits).to_tree(),
@@ -95,6 +102,25 @@ class SiteClient(NumPyClient):
         reply, _ = self._answer(request, "test", close)
         n = sum(reply["test"]["n"]) if "test" in reply else 0
         return sum(reply["test"]["loss"]) / n if n else float("nan"), n, {"outline": flatten(reply)[0]}
+
+    def _earlier_model(self, local: Local, told: EarlierModel) -> Model | None:
+        """None if it was the site's own, and is lost."""
+        schema, experiment = local.train.schema, self.experiment
+        if experiment.only_evaluates or not experiment.model.continue_from:
+            raise Refusal("It was asked to test a second model, but the experiment continues none.")
+        if not (
+            weights := own_earlier_weights(experiment, self.name, schema) if told.is_personal else told.model
+        ):
+            return None
+        model = new_model(experiment, schema, self.frozen)
+        set_weights(model, weights)
+        then = replace(local, model=model.to(local.device))
+
+        def logits(examples: Examples) -> torch.Tensor:
+            found = then.logits(examples)
+            return found if told.offsets is None else found + found.new_tensor(told.offsets)
+
+        return logits, told.rule
 
     def query(self, parameters: NDArrays, config: Mapping[str, Scalar]) -> tuple[NDArrays, Fields]:
         """One of the further exchanges that the method declares, or that of `decision`."""
@@ -195,6 +221,8 @@ class SiteClient(NumPyClient):
                 # Before any hook runs: one that failed on a bad instruction might fail for some records only.
                 instructions = halves.instructions(request, len(schema.groups), model)
                 kept = Kept.from_tree(self.state.recall(round), halves)
+                if own := self._inherited(schema, round):
+                    kept = kept._replace(arrays={name: own[name] for name in halves.personal_names(model)})
                 if request.model is not None:
                     set_weights(model, {**request.model, **kept.arrays})
                 elif kept.arrays:
@@ -211,9 +239,21 @@ class SiteClient(NumPyClient):
                     validation=splits["validation"],
                     release=release,
                 )
+                for each in local.together if own else ():
+                    each.inherit(own)
                 return work(local, splits.get("test"))
 
         return self.records.answer(round, name, schema, compute, with_test=name == "test")
+
+    def _inherited(self, schema: Schema, round: int) -> Weights:
+        """In a continued run, a site's own model is its earlier one until it first trains."""
+        if (
+            self.experiment.model.continue_from
+            and self.halves.is_personal
+            and not self.state.last_trained_before(round)
+        ):
+            return own_earlier_weights(self.experiment, self.name, schema) or {}
+        return {}
 
 
 def _tree(parameters: NDArrays, config: Mapping[str, Scalar]) -> Tree:

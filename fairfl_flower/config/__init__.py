@@ -182,6 +182,7 @@ class Experiment(Section):
         model = self.model
         if self.privacy.epsilon is not None and model.batch_norm == "keep":
             # Weights that were learned elsewhere need the statistics that they were learned with.
-            stand_in = "frozen" if model.pretrained or model.weights or model.freeze else "group"
+            is_trained = model.pretrained or model.weights or model.continue_from or model.freeze
+            stand_in = "frozen" if is_trained else "group"
             vars(self)["model"] = model.model_copy(update={"batch_norm": stand_in})
         return self

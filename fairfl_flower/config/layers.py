@@ -14,7 +14,7 @@ from fairfl_flower.trees import Tree
 MAX_FILE_BYTES = 1 << 20
 MAX_VALUES = 200_000
 # Settings that hold a path, which is relative to the file that gives it.
-PATH_KEYS = (("dataset", "path"), ("model", "weights"))
+PATH_KEYS = (("dataset", "path"), ("model", "weights"), ("model", "continue_from"))
 # A layer that renames a section starts it afresh, except for these keys.
 _OUTLAST_RENAMING = ("validation_share", "test_share")
 

@@ -17,6 +17,10 @@ class ModelSettings(Section):
     `timm/resnet50.a1_in1k`."""
     weights: Path | None = None
     """A local file of starting weights: safetensors, or a PyTorch state dict (not a pickled model)."""
+    continue_from: Path | None = if_given(None)
+    """A finished run's folder. The run starts from its model, with columns, categories and classes matched by
+    name, keeps each patient in their earlier split, and ends by testing the old model against the new.
+    `name`, `pretrained` and `batch_norm` default to that run's; `weights` and `scaling` do not apply."""
     scaling: Literal["auto", "data", "published"] = "auto"
     """The mean and deviation that standardise images: the `data`'s own, or the architecture's `published`
     ones. `auto` takes the published ones for `pretrained` and for a ResNet or timm file with the published

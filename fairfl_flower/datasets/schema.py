@@ -14,6 +14,7 @@ from pydantic import Field
 from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.targets import FINDINGS, LABEL, MASKS, TaskName
 from fairfl_flower.datasets.cache import rows_of
+from fairfl_flower.datasets.history import History
 from fairfl_flower.datasets.limits import MAX_CLASSES, MAX_MAGNITUDE, MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import column_key, look_alikes, some, united
 from fairfl_flower.datasets.problems import Problems
@@ -60,10 +61,11 @@ class Description(Frozen):
     privacy: Receipt | None = None
     # Private sites and older runs have none.
     profile: Profile | None = None
+    history: History | None = if_given(None)
 
     def of_same_data(self, other: "Description") -> bool:
-        """Notes and profiles only inform, and may differ between versions of this package."""
-        informative = {"notes", "profile"}
+        """Notes, profiles and histories only inform, and may differ between versions of this package."""
+        informative = {"notes", "profile", "history"}
         return self.model_dump(exclude=informative) == other.model_dump(exclude=informative)
 
 
@@ -115,6 +117,7 @@ class Schema(Frozen):
 
 def describe(data: SiteData, min_count: int = 0) -> Description:
     """Of the training examples or, where a finished model is only tested, of the test examples."""
+    history = History.of(data, min_count)
     if data.only_tests:
         data = replace(data, rows=data.rows | {"train": data.rows["test"], "test": data.rows["train"]})
     source, train, fewest = data.source, data.rows["train"], max(min_count, MIN_ROWS_TOLD)
@@ -143,6 +146,7 @@ def describe(data: SiteData, min_count: int = 0) -> Description:
         attributes=tuple(attribute for attribute, _ in data.layout.attributes),
         preprocessing=json.loads(json.dumps(source.preprocessing, allow_nan=False)),
         notes=notes,
+        history=history,
         profile=Profile.of(data, fewest) if len(train) else None,
         **form,
     )

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.dataset import DatasetSettings
@@ -23,9 +24,10 @@ def simulated_sites(experiment: Experiment, *, fresh: bool = False) -> dict[str,
     """Every site's data, in order. `fresh` reads the files again, as each new run must."""
     if fresh and not _reading_once.get():
         _forget()
-    settings = experiment.model_dump_json(
-        include={"seed", "dataset", "clients"}, exclude={"dataset": {"fold"}}
-    )
+    keys: dict[str, Any] = dict.fromkeys(("seed", "dataset", "clients"), True)
+    if experiment.model.continue_from:
+        keys |= {"model": {"continue_from"}, "privacy": {"epsilon"}}
+    settings = experiment.model_dump_json(include=keys, exclude={"dataset": {"fold"}})
     return _load_fold(settings, experiment.dataset.fold)
 
 

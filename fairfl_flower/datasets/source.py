@@ -62,6 +62,11 @@ class Source:
         return Columns(self.inputs)
 
     @cached_property
+    def hashes(self) -> dict[tuple[str, ...], np.ndarray | None]:
+        """Of each example's inputs, by the columns that they cover."""
+        return {}
+
+    @cached_property
     def encoded(self) -> dict[Any, Any]:
         """A table's rows as a model's inputs, for one list of features."""
         return {}

@@ -43,7 +43,8 @@ def _by_sites(found: Mapping[str, list[str]]) -> list[str]:
     return [f"{some(names)}: {text}" for text, names in sites.items()]
 
 
-def _misfits(schema: Schema, view: Description) -> Iterator[str]:
+def other_form(schema: Schema, view: Description) -> Iterator[str]:
+    """Where the inputs or the task are not the model's."""
     if view.kind != schema.kind:
         yield f"The model takes {schema.kind}s, but this data holds {view.kind}s."
         return
@@ -55,6 +56,12 @@ def _misfits(schema: Schema, view: Description) -> Iterator[str]:
     for key in sorted(schema.preprocessing.keys() & view.preprocessing.keys() & {"leads", "units"}):
         if (ours := schema.preprocessing[key]) != (theirs := view.preprocessing[key]):
             yield f"The model takes the {key} {some(ours, 12)}, but these have {some(theirs, 12)}."
+
+
+def _misfits(schema: Schema, view: Description) -> Iterator[str]:
+    yield from other_form(schema, view)
+    if (view.kind, view.task) != (schema.kind, schema.task):
+        return
     new = _not_among(view.classes, schema.classes)
     # Further findings are passed over.
     if new and (schema.task != FINDINGS or len(new) == len(view.classes)):

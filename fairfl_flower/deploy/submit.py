@@ -17,6 +17,7 @@ from fairfl_flower.errors import Mistake, RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
 from fairfl_flower.report.findings import ABSENCES
 from fairfl_flower.runtime.cross_check import tell_disagreements
+from fairfl_flower.runtime.earlier import EarlierRun
 from fairfl_flower.runtime.flower_app import app_files
 from fairfl_flower.runtime.preflight import require_privacy_cover, require_training
 from fairfl_flower.runtime.progress import announce
@@ -54,7 +55,11 @@ def create_run(experiment: Experiment, federation: Path, sites: Sequence[str], o
         raise UserError(
             "strategy: pooling needs all sites' records in one place, so it runs only in simulation."
         )
-    if (weights := experiment.model.weights) and not weights.is_file():
+    if (
+        not EarlierRun.continued_by(experiment)
+        and (weights := experiment.model.weights)
+        and not weights.is_file()
+    ):
         raise UserError(f"model.weights: there is no file {weights}.")
     connect(deployment.server)
     folder = RunFolder.create(out, experiment)

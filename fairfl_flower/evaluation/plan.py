@@ -1,16 +1,18 @@
 """From `fairfl evaluate`'s arguments to a folder that is ready to run."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairfl_flower.clients.personal import read_mark
+from fairfl_flower.clients.personal import read_mark, site_model_file
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.decision import DecisionSettings
-from fairfl_flower.config.layers import Layer
+from fairfl_flower.config.layers import Layer, merge
 from fairfl_flower.datasets.names import some
-from fairfl_flower.datasets.schema import Description, describe
+from fairfl_flower.datasets.schema import describe
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.datasets.splitting.rosters import roster_of
 from fairfl_flower.deploy.deployed_run import Deployment
 from fairfl_flower.deploy.submit import connect, deployment_on
 from fairfl_flower.errors import UserError
@@ -22,12 +24,16 @@ from fairfl_flower.evaluation.experiment import (
 )
 from fairfl_flower.inference.trained import TrainedModel
 from fairfl_flower.models import get_weights
+from fairfl_flower.provenance import Lineage, origin_of, read_provenance
 from fairfl_flower.report.summary import Summary, read_summary
-from fairfl_flower.runtime.evaluation import TEST_ALL, Evaluation
+from fairfl_flower.runtime.drift import results_to_keep
+from fairfl_flower.runtime.earlier import EarlierRun
+from fairfl_flower.runtime.evaluation import TEST_ALL, DataChanged, Evaluation
 from fairfl_flower.runtime.preflight import unknown_sites
-from fairfl_flower.runtime.results import site_model_file
+from fairfl_flower.runtime.rebuilding import rebuild_roster
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.scoring import Fitted
+from fairfl_flower.runtime.training_inputs import what_training_saw
 
 FROM_THE_RUN = "The keys of dataset that you do not give are the run's. To unset one: --set dataset.KEY=null"
 
@@ -45,6 +51,16 @@ class Asked:
 
 def begin_evaluation(path: Path, asked: Asked, out: Path | None) -> RunFolder:
     """Raises UserError before anything is written. `path` may also be a site's personal model."""
+    try:
+        return _begin(path.resolve(), asked, out, has_grown=False)
+    except DataChanged:
+        if _changes_splits(asked.layers) or not roster_of(path):
+            raise
+    return _begin(path.resolve(), asked, out, has_grown=True)
+
+
+def _begin(path: Path, asked: Asked, out: Path | None, *, has_grown: bool) -> RunFolder:
+    """`has_grown`: the run's own data has changed since, so all that it did not train on is tested."""
     summary = None if read_mark(path) else read_summary(path)
     members, layers = list(summary.sites) if summary else [], asked.layers
     # Without a global model, any site's gives the settings and the schema.
@@ -54,16 +70,27 @@ def begin_evaluation(path: Path, asked: Asked, out: Path | None) -> RunFolder:
     elsewhere = asked.in_memory or names_other_data(run.experiment, layers)
     if deployment := _deployment(run, asked, members, elsewhere):
         elsewhere = not (run.is_deployed and set(deployment.sites) <= set(members))
-    held_out = not elsewhere and "test_share" not in given_dataset(layers)
-    described = (run.load_checkpoint() or {}).get("descriptions", {})
-    if held_out:
+    sets_share, described = "test_share" in given_dataset(layers), run.descriptions
+    if held_out := not (elsewhere or sets_share):
         _require_test_split(run, bool(described))
+        # A real site tells only once the test has begun whether its data has changed.
+        is_real = deployment and not all(re.fullmatch("site-[0-9]+", site) for site in members)
+        has_grown |= bool(is_real and read_provenance(path) and not _changes_splits(layers))
+    if has_grown:
+        held_out, layers = False, [*layers, Layer("", {"dataset": {"test_share": 1}})]
     if elsewhere:
         experiment = on_other_data(trained, layers, site=asked.site, deployed=bool(deployment))
     else:
         experiment = on_same_data(run.experiment, layers, held_out=held_out)
     if experiment.dataset.cross_validates:
         raise UserError("dataset.folds: evaluate trains nothing, so it has no folds. Remove it.")
+    # By the run's list, the sites leave out whom it trained on, or find the splits of a continued run.
+    uses_list = run.experiment.model.continue_from if held_out else not sets_share
+    home = path if summary else path.parent
+    if uses_list and not deployment:
+        rebuild_roster(home)
+    model = experiment.model.model_copy(update={"continue_from": home if uses_list else None})
+    experiment = experiment.model_copy(update={"model": model})
 
     sites = deployment.sites if deployment else _local_sites(experiment)
     by_name = deployment or not elsewhere or _user_names_sites(experiment, run.experiment, layers)
@@ -74,9 +101,14 @@ def begin_evaluation(path: Path, asked: Asked, out: Path | None) -> RunFolder:
         fitted=_own_models(path, summary, trained, sites, returning)
         if summary and not asked.site
         else _one_model(trained, sites),
-        trained_on={site: Description.model_validate(each) for site, each in described.items()},
+        trained_on=described,
         held_out=held_out,
-        warnings=[_flattered(seen)] if seen and not (held_out or asked.in_memory) else [],
+        warnings=[],
+        origin=origin_of(path, trained.weights_file if asked.site else None),
+        lineage=(EarlierRun.open(path).lineage if summary else Lineage()) if uses_list else None,
+        usual=what_training_saw(path, run.experiment, trained.schema)[0],
+        results=results_to_keep(run.summary or {"sites": {}}),
+        returning=[] if asked.in_memory else seen,
     )
     if deployment:
         connect(deployment.server)
@@ -92,6 +124,10 @@ def begin_evaluation(path: Path, asked: Asked, out: Path | None) -> RunFolder:
         if deployment:
             deployment.save(folder)
     return folder
+
+
+def _changes_splits(layers: Sequence[Layer]) -> bool:
+    return bool(merge(layers).keys() & {"seed", "dataset"})
 
 
 def _deployment(run: RunFolder, asked: Asked, members: list[str], elsewhere: bool) -> Deployment | None:
@@ -145,10 +181,6 @@ def _on_same_files(new: Experiment, run: Experiment) -> Iterator[str]:
 
     trained_on = set(files(run).values())
     return (name for name, file in files(new).items() if file in trained_on)
-
-
-def _flattered(sites: Sequence[str]) -> str:
-    return f"{some(sites)} helped to train this model. Records that it trained on flatter these results."
 
 
 def _one_model(trained: TrainedModel, sites: Sequence[str]) -> Fitted:

@@ -1,5 +1,6 @@
 """What the server knows once the sites have described their data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,7 @@ from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.tasks import task_of
 from fairfl_flower.tasks.task import Task
-from fairfl_flower.trees import Weights
+from fairfl_flower.trees import Tree, Weights
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Federation:
     personal: tuple[str, ...] = ()
     # With `model.freeze` and built-in methods, these are in none of the models that the hooks see.
     frozen: Weights = field(default_factory=dict, repr=False)
+    # In a continued run, gives the earlier model as a site used it.
+    earlier: Callable[[str], Tree | None] | None = field(default=None, kw_only=True)
 
     @property
     def task(self) -> Task:

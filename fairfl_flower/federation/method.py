@@ -9,6 +9,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, Met
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
+from fairfl_flower.clients.changes import compared_groups
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.federation.decision import fit_decision
 from fairfl_flower.federation.exchange import Exchange
@@ -16,6 +17,7 @@ from fairfl_flower.federation.hooks import ServerHooks
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.spool import Spool
 from fairfl_flower.federation.updates import Update, first_mismatch
+from fairfl_flower.metrics.changes import Changes, Comparison
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.messages import TestReply, TrainReply, UpdateFields
@@ -79,7 +81,8 @@ class Method(ServerHooks, Strategy):
         def request(site: str) -> Tree:
             rule, offsets = round.rules.get(site, round.rule), round.offsets.get(site)
             model = self.model_for(site, round.model)
-            return {"model": model, "offsets": offsets, "rule": rule and rule.model_dump()}
+            earlier = {"earlier": self.federation.earlier(site)} if self.federation.earlier else {}
+            return {"model": model, "offsets": offsets, "rule": rule and rule.model_dump(), **earlier}
 
         return (
             round.exchange.request(site, MessageType.EVALUATE, request(site))
@@ -104,6 +107,13 @@ class Method(ServerHooks, Strategy):
             if reply.rule and (len(reply.rule.findings) or max(reply.rule.positive + 1, classes)) != classes:
                 raise ValueError("its decision rule does not match the classes")
             validation = None if reply.validation is None else self._counts(reply.validation)
+            if reply.earlier:
+                groups, outcomes = len(compared_groups(schema)[0]), len(self.federation.task.outcomes)
+                old = reply.earlier["results"] and SiteResults.from_tree(
+                    reply.earlier["results"], len(schema.groups), outcomes
+                )
+                round.comparisons[site] = Comparison(Changes.from_tree(reply.earlier["changes"], groups), old)
+            round.unknown_categories[site] = reply.unknown
             return validation, results, offsets, reply.rule
 
         sound = round.collect(replies, parse)

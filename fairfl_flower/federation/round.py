@@ -13,6 +13,7 @@ from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.secure_sums import Question, SecureSums, Total
 from fairfl_flower.federation.updates import Update
+from fairfl_flower.metrics.changes import Comparison
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.payloads import Payload
@@ -49,6 +50,8 @@ class Round:
     # Of the closing round.
     results: dict[str, SiteResults] = field(default_factory=dict)
     offsets: dict[str, list[float]] = field(default_factory=dict)
+    comparisons: dict[str, Comparison] = field(default_factory=dict)
+    unknown_categories: dict[str, dict[str, int]] = field(default_factory=dict)
     # The sites that keep their test results to themselves.
     withheld: list[str] = field(default_factory=list)
     # The fitted `decision`: the shared rule, those of the sites, and what went amiss in fitting them.

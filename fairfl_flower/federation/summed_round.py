@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from flwr.app import MessageType
 
+from fairfl_flower.clients.changes import compared_groups
 from fairfl_flower.datasets.names import some
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round
 from fairfl_flower.federation.secure_sums import Question, TooFewLeft, Total
 from fairfl_flower.federation.updates import Update, first_mismatch
+from fairfl_flower.metrics.changes import Changes, Comparison
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.sums import ALL_SITES, counts_from_sum
@@ -90,6 +92,9 @@ def close_by_sums(round: Round, *, pools_tests: bool) -> None:
     if pools_tests and (total := _closing_sum(round, "test", round.withheld)):
         groups = len(round.federation.schema.crossed().groups)
         round.results[ALL_SITES] = SiteResults(GroupCounts.from_tree(counts_from_sum(total.wide), groups))
+        if changes := total.wide.get("changes"):
+            count = len(compared_groups(round.federation.schema.crossed())[0])
+            round.comparisons[ALL_SITES] = Comparison(Changes.from_tree(changes, count), sites=total.sites)
 
 
 def _closing_sum(round: Round, split: str, sites: Sequence[str]) -> Total | None:

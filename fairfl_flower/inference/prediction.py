@@ -73,8 +73,9 @@ def predict(
         rows = _classes(trained, ids, raw)
     usual, lacking = what_training_saw(Path(folder), trained.experiment, schema)
     checked, name = Checked.of(schema, usual, raw), trained.name
-    for text in [*(f"Note: {each}" for each in lacking), *(f"Warning: {each}" for each in checked.warnings)]:
-        logging.getLogger(__name__).warning(text)
+    for kind, texts in (("Note", lacking + checked.notes), ("Warning", checked.warnings)):
+        for text in texts:
+            logging.getLogger(__name__).warning("%s: %s", kind, text)
     for row, flags in zip(rows, checked.flags, strict=True):
         row |= {"model": name, "flags": flags}
     if out is not None:

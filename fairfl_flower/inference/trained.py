@@ -9,7 +9,7 @@ import safetensors.numpy
 from pydantic import ValidationError
 from torch import Tensor, nn
 
-from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark
+from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark, site_model_file
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Schema
@@ -19,7 +19,6 @@ from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.provenance import model_name
 from fairfl_flower.report.summary import read_summary
 from fairfl_flower.runtime.experiments import load_without_method
-from fairfl_flower.runtime.results import site_model_file
 from fairfl_flower.tasks import task_of
 
 

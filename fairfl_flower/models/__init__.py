@@ -45,6 +45,8 @@ def build_model(
     """
     if starting:
         check_settings(settings)
+    # A continued run's weights are the earlier run's.
+    starting = starting and not settings.continue_from
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(keyed_seed(seed, "model"))
         if task == MASKS and settings.name == "unet":
@@ -124,7 +126,9 @@ def check_settings(settings: ModelSettings) -> None:
             "timm/<name>, or name a file in model.weights."
         )
     # A user's builder may load weights of its own.
-    if settings.freeze and not (settings.pretrained or settings.weights or ":" in name):
+    if settings.freeze and not (
+        settings.pretrained or settings.weights or settings.continue_from or ":" in name
+    ):
         raise UserError("model.freeze would keep a random backbone. Set model.pretrained or model.weights.")
 
 

@@ -23,7 +23,7 @@ def load_file(model: nn.Module, path: Path, model_name: str, shape: tuple[int, .
         more = f"; and {len(misfits) - 3} more" if len(misfits) > 3 else ""
         raise UserError(
             f"model.weights: {path} does not fit {model_name}: {'; '.join(misfits[:3])}{more}. "
-            "Use the model and image size that it was saved from."
+            "Use the model and image size that it was saved from, or for new columns model.continue_from."
         )
     model.load_state_dict(given)
 

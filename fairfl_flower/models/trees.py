@@ -79,6 +79,20 @@ def with_trees(like: Weights, trees: list[Tree]) -> Weights:
     forest["tree_info"] = [number % classes for number in range(len(trees))]
     forest["iteration_indptr"] = list(range(0, len(trees) + 1, classes))
     forest["gbtree_model_param"]["num_trees"] = str(len(trees))
+    return _stored(booster)
+
+
+def with_inputs_moved(model: Weights, places: list[int], inputs: int) -> Weights:
+    """For rows of so many inputs, among which each of the model's own is at its place."""
+    booster = _parse(model)
+    booster["learner"]["learner_model_param"]["num_feature"] = str(inputs)
+    for tree in _forest(booster)["trees"]:
+        tree["tree_param"]["num_feature"] = str(inputs)
+        tree["split_indices"] = [places[index] for index in tree["split_indices"]]
+    return _stored(booster)
+
+
+def _stored(booster: Tree) -> Weights:
     return {
         "booster": np.frombuffer(bytearray(json.dumps(booster, separators=(",", ":")).encode()), np.uint8)
     }

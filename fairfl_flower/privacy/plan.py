@@ -37,6 +37,7 @@ def counts_of(split: Split) -> str:
 TRAINING_COUNTS = Planned(counts_of("train"), 0.05, each_round=True)
 GROUP_SIZES = Planned("group sizes", 0.01)
 DECISION_SCORES = Planned("validation scores", 0.4, split="validation")
+CHANGES = Planned("changes from the earlier model", 0.5, split="test")
 CATEGORIES = Planned("category names", 0.025)
 
 
@@ -44,6 +45,8 @@ def plan_statistics(experiment: Experiment, planned: Sequence[Planned]) -> list[
     """No record is in two splits, so each split has the whole budget."""
     if experiment.decision and experiment.decision.is_fitted:
         planned = [*planned, DECISION_SCORES]
+    if experiment.model.continue_from and not experiment.only_evaluates:
+        planned = [*planned, CHANGES]
     names = [TRAINING, counts_of("validation"), counts_of("test")]
     taken = {"train": 0.0, "validation": 0.0, "test": 0.0}
     for each in planned:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets.names import places
-from fairfl_flower.datasets.splitting.layout import SPLITS, TEST, TRAIN, VALIDATION
+from fairfl_flower.datasets.splitting.layout import NEW, SPLITS, TEST, TRAIN, VALIDATION
 from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.noise import uniform_from
@@ -62,6 +62,9 @@ def drawn_apart(data: SiteData, settings: DatasetSettings, secret: str, given: C
         split[(split == TRAIN) & (tested[units] < settings.test_share)] = TEST
     if "validation" not in given:
         split[(split == TRAIN) & (validated[units] < settings.validation_share)] = VALIDATION
+    if layout.earlier:
+        before = layout.earlier.splits[rows]
+        split = np.where(before == NEW, split, np.where(settings.only_tests & (before != TEST), -1, before))
     for name, share in settings.rare_classes.items():
         rare = source.labels[rows] == places([name], source.classes)[0]
         split[(split == TRAIN) & rare & (kept >= share)] = -1

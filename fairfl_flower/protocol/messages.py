@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, StrictBool, StrictInt, ValidationError
 
 from fairfl_flower.protocol.payloads import LARGEST, first_problem
 from fairfl_flower.protocol.rule import Rule
@@ -37,10 +37,21 @@ class TrainRequest(Request):
     parts: dict[str, Any] = Field(default_factory=dict)
 
 
+class EarlierModel(Fields):
+    """The one that a run continues, as the site would go on using it."""
+
+    model: Arrays
+    offsets: list[float] | None
+    rule: Rule | None
+    # Whether the site has its own instead.
+    is_personal: StrictBool
+
+
 class TestRequest(Request):
     # Of a finished model's logits.
     offsets: list[float] | None = None
     rule: Rule | None = None
+    earlier: EarlierModel | None = None
 
 
 class QueryRequest(Request):
@@ -71,5 +82,8 @@ class TestReply(Fields):
     audits: list[Tree] | None = None
     findings: list[Tree] | None = None
     offsets: list[float] | None = None
+    earlier: Tree | None = None
+    # By column, roughly how many training rows have a category that the model has no input for.
+    unknown: dict[str, NonNegativeInt] = Field(default_factory=dict)
     # A stored reply may be to an earlier request's rule.
     rule: Rule | None = None

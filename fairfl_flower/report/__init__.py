@@ -42,7 +42,7 @@ def _of_run(folder: Path, min_count: int) -> dict[str, str]:
     results, files = Breakdown.read(folder), {}
     if results.summary.status == "completed":
         safe = suppressed(results, min_count)
-        files[SHAREABLE] = shareable_page(safe, min_count)
+        files[SHAREABLE] = shareable_page(folder, safe, min_count)
         if not results.summary.evaluation:
             files[MODEL_CARD] = model_card(folder, safe, min_count)
     return files | {REPORT: run_page(folder, results, min_count)}

@@ -9,6 +9,7 @@ from fairfl_flower.report import formats
 from fairfl_flower.report.charts import heat
 from fairfl_flower.report.joining_template import JOINING
 from fairfl_flower.report.results_template import RESULTS
+from fairfl_flower.report.since_template import SINCE
 
 # Up to so many sites each get a row somewhere on a page.
 MAX_LISTED = 300
@@ -209,7 +210,9 @@ def render(template: str, **values: Any) -> str:
 @cache
 def _compiled(template: str) -> Any:
     environment = Environment(
-        loader=DictLoader({"page": PAGE, "parts": PARTS, "results": RESULTS, "joining": JOINING}),
+        loader=DictLoader(
+            {"page": PAGE, "parts": PARTS, "results": RESULTS, "joining": JOINING, "since": SINCE}
+        ),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from fairfl_flower.config.targets import FINDINGS, MASKS
 from fairfl_flower.metrics.gaps import Tally
+from fairfl_flower.provenance import read_provenance
 from fairfl_flower.report import privacy
 from fairfl_flower.report.breakdown import Breakdown, Row
 from fairfl_flower.report.formats import counted, interval, listed, percent, score
+from fairfl_flower.report.layout import MAX_LISTED
 from fairfl_flower.report.lead import lead
 from fairfl_flower.report.overall import how_decided, how_tested
 from fairfl_flower.report.summary import reading
@@ -25,6 +27,7 @@ def model_card(folder: Path, results: Breakdown, min_count: int) -> str:
     blocks = [
         f"# Model card: {_text(summary.model)} on {_text(summary.dataset)}",
         _table(["", ""], _facts(results)),
+        *_against_earlier(results, min_count),
         "## What testing found",
         _bullets(f"**{_text(each.headline)}** {_text(each.detail)}".strip() for each in lead(results)),
         *_by_group(results),
@@ -35,6 +38,10 @@ def model_card(folder: Path, results: Breakdown, min_count: int) -> str:
         _bullets(map(_text, privacy.statements(summary))),
         "## Limits",
         _bullets(_limits(results)),
+        "## Provenance",
+        _table(["", ""], [*found.facts, *found.digests[:MAX_LISTED]])
+        if (found := read_provenance(folder))
+        else "This run kept no record of its date, its software or its data.",
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -53,6 +60,13 @@ def _facts(results: Breakdown) -> Iterator[list[str]]:
     yield ["Decides", how_decided(results) or usual]
     if summary.personal:
         yield ["Weights", "each site ends with its own, and the results are of those"]
+
+
+def _against_earlier(results: Breakdown, min_count: int) -> Iterator[str]:
+    if against := results.summary.against_earlier:
+        sentences = against.sentences(results.summary.task, results.naming.group_names, min_count)
+        yield "## Against the earlier model"
+        yield f"**{against.headline}** {_text(' '.join(sentences))}"
 
 
 def _by_group(results: Breakdown) -> Iterator[str]:

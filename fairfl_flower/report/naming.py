@@ -79,6 +79,13 @@ class Naming:
         outcome, stratum = self.groups[name]
         return ", ".join(filter(None, (self.outcome(outcome), self.stratum(stratum))))
 
+    @property
+    def group_names(self) -> dict[str, str]:
+        """Also for each class as a whole."""
+        return {name: self.outcome(name) for name in self.classes} | {
+            name: self.group(name) for name in self.groups
+        }
+
     def renamed(self, summary: Summary) -> Summary:
         names = {group: self.group(group) for group in summary.groups}
 

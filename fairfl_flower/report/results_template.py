@@ -213,6 +213,8 @@ SHAREABLE_PAGE = r"""
 {% if lacking %}
 <div class="alert"><p>The figures lack some or all test examples of {{ lacking|counted("site") }}.</p></div>
 {% endif %}
+{% import "since" as since %}
+{% if against %}{{ since.verdict(against, verdict) }}{% endif %}
 {{ show.lead() }}
 <div class="notice"><p>Cells of under {{ min_count }} test examples are not shown. Nor are enough of the
 others that none can be found by subtraction. A gap that involves such a cell is left out, so the full report
@@ -228,5 +230,6 @@ may state findings that this copy does not.</p></div>
 cell were misjudged, and it is no guard against a reader who has other counts of the same patients.</dd></dl>
 <h2>Privacy</h2>
 <ul>{% for sentence in privacy %}<li>{{ sentence }}</li>{% endfor %}</ul>
+{% if provenance %}{{ since.provenance(provenance, 0) }}{% endif %}
 {% endblock %}
 """

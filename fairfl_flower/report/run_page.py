@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fairfl_flower.metrics.fairness import SMALL_GROUP
+from fairfl_flower.provenance import read_provenance
 from fairfl_flower.report import findings, privacy
 from fairfl_flower.report.breakdown import Breakdown
 from fairfl_flower.report.charts import Axis
@@ -21,6 +22,7 @@ from fairfl_flower.report.overall import how_decided, how_tested
 from fairfl_flower.report.results_template import SHAREABLE_PAGE
 from fairfl_flower.report.run import RunFiles
 from fairfl_flower.report.run_template import RUN_PAGE
+from fairfl_flower.report.since import SCORES, Change, drifted
 from fairfl_flower.report.summary import Summary
 from fairfl_flower.report.suppression import small_cells
 
@@ -47,6 +49,8 @@ def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
     return render(
         RUN_PAGE,
         **_in_words(results),
+        **_since(summary, results.naming.group_names),
+        provenance=read_provenance(folder),
         run=summary,
         min_count=min_count,
         has_small_cells=small_cells(results, min_count),
@@ -90,12 +94,15 @@ def run_page(folder: Path, results: Breakdown, min_count: int) -> str:
     )
 
 
-def shareable_page(results: Breakdown, min_count: int) -> str:
+def shareable_page(folder: Path, results: Breakdown, min_count: int) -> str:
     """Of results that are already suppressed. Notes, warnings and settings stay out: they may hold counts."""
     summary = results.summary
     return render(
         SHAREABLE_PAGE,
         **_in_words(results),
+        against=(against := summary.against_earlier),
+        verdict=against and list(against.sentences(summary.task, results.naming.group_names, min_count)),
+        provenance=read_provenance(folder),
         title=f"{summary.method} on {summary.dataset}",
         about=f"{counted(len(summary.sites), 'site')} · model {summary.model}",
         lacking=summary.lacking,
@@ -103,6 +110,31 @@ def shareable_page(results: Breakdown, min_count: int) -> str:
         site_names=list(results.sites.rows)[:MAX_LISTED],
         privacy=privacy.statements(summary),
     )
+
+
+def _since(summary: Summary, names: dict[str, str]) -> dict[str, Any]:
+    """What has changed since an earlier run. Those who lose, and sites that have drifted, come first."""
+
+    def harm(cells: Iterable[Change]) -> float:
+        return min((each.ci[1] for each in cells), default=1)
+
+    drift = summary.evaluation.drift if summary.evaluation else {}
+    found: dict[str, Any] = {
+        "names": names,
+        "against": (against := summary.against_earlier),
+        "drift": dict(sorted(drift.items(), key=lambda each: not each[1].is_clear)),
+        "drifted": drifted(drift, names),
+    }
+    if against is None:
+        return found
+    sites = sorted(against.sites, key=lambda site: harm(against.sites[site].groups.values()))
+    groups = sorted(against.groups, key=lambda group: harm([against.groups[group]]))
+    return found | {
+        "verdict": list(against.sentences(summary.task, names)),
+        "score_name": SCORES[summary.task],
+        "compared_sites": {site: against.sites[site] for site in _shown(against.sites, sites, MAX_COLUMNS)},
+        "compared_groups": _shown(against.groups, groups, MAX_ROWS),
+    }
 
 
 def _in_words(results: Breakdown) -> dict[str, Any]:

@@ -5,6 +5,7 @@ RUN_PAGE = r"""
 {% block title %}{{ run.method }} on {{ run.dataset }}{% endblock %}
 {% block body %}
 {% import "parts" as parts %}
+{% import "since" as since %}
 {% import "results" as show with context %}
 {% macro cell_in_words(each) %}
 <li><b>Group “{{ each.group }}” at {{ each.sites|listed }}:</b> the model gets
@@ -64,6 +65,8 @@ budget was spent. The results are those of the model so far.</p></div>
 {% endif %}
 {% if incomplete %}<div class="alert"><p>{{ incomplete }}</p></div>{% endif %}
 
+{% if against %}{{ since.verdict(against, verdict) }}{% endif %}
+{% for sentence in drifted %}<div class="lead open">{{ sentence }}</div>{% endfor %}
 {{ show.lead() }}
 {% for warning in run.warnings %}{% set words, _, lines = warning.partition("\n") %}
 <div class="alert"><p>{{ words }}</p>{% if lines %}<pre>{{ lines }}</pre>{% endif %}</div>
@@ -73,6 +76,10 @@ budget was spent. The results are those of the model so far.</p></div>
 single patients. To share the results, use report-shareable.html.</p></div>
 {% endif %}
 
+{% if against and against.overall %}
+{{ since.models(against, score_name, compared_sites, compared_groups, names) }}
+{% endif %}
+{% if drift %}{{ since.drift(drift, names, max_rows) }}{% endif %}
 {% set by_class = run.task == "label" and not results.attributes and results.naming.classes|length != 2 %}
 {% if untested|length < run.sites|length and by_class %}
 <h2>Who is served worst</h2>
@@ -277,6 +284,8 @@ At 1, it counts as it would without weights.</p>
 </table></div>
 {% if private_sites|length > max_rows %}<p class="quiet">summary.json has every site.</p>{% endif %}
 {% endif %}
+
+{{ since.provenance(provenance, max_rows) }}
 
 <h2>Cost</h2>
 <dl>

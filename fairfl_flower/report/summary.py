@@ -15,6 +15,7 @@ from fairfl_flower.errors import UserError
 from fairfl_flower.metrics.fairness import METRICS, SMALL_GROUP
 from fairfl_flower.protocol.receipt import AllRuns, Training
 from fairfl_flower.protocol.rule import Rule
+from fairfl_flower.report.since import AgainstEarlier, Drift
 from fairfl_flower.storage import RUN_VERSION, require_version
 
 Rate = Annotated[float, Field(ge=0, le=1)]
@@ -161,6 +162,12 @@ class SecureAggregation(BaseModel):
     withheld_in_overall: bool
 
 
+class Evaluation(BaseModel):
+    run: str
+    records: str
+    drift: dict[str, Drift] = {}
+
+
 class Summary(BaseModel):
     status: Literal["completed", "failed"]
     error: str | None
@@ -190,7 +197,8 @@ class Summary(BaseModel):
     comparator: str | None = None
     decision: Decision | None = None
     folds: list[Any] = []
-    evaluation: dict[str, Any] | None = None
+    evaluation: Evaluation | None = None
+    against_earlier: AgainstEarlier | None = None
 
     @property
     def method(self) -> str:

@@ -22,6 +22,7 @@ _MODELS = dict.fromkeys(("csv", "adult", "mimic"), "mlp") | dict.fromkeys(
 )
 _MODELS |= dict.fromkeys(("heart-disease", "eicu"), "linear")
 _MODELS |= {f"{IN_MEMORY}table": "mlp", f"{IN_MEMORY}signals": "resnet18-1d"}
+_ARCHITECTURE = {"name", "pretrained", "batch_norm", "decoder"}
 
 
 def load_experiment(
@@ -66,7 +67,7 @@ def resolve(layers: Sequence[Layer], begun_with: StrategySettings | None = None)
 
     A method's key that `begun_with` lacks keeps its former default, and stays out.
     """
-    layers = list(_with_bare_parts(layers))
+    layers = [*_with_bare_parts(layers), *_earlier_model(layers)]
     experiment = validate(Experiment, merge(layers), layers)
     if experiment.dataset.name == "toy-digits":
         experiment = validate(Experiment, merge([toy_layer(experiment), Layer("", merge(layers))]), layers)
@@ -103,6 +104,22 @@ def _filled(
     lacking = {key: value for key, value in former.items() if key not in (stored or {})}
     keys = validate(settings, lacking | given, layers, under).model_dump(mode="json")
     return {key: value for key, value in keys.items() if (key, value) not in lacking.items()}
+
+
+def _earlier_model(layers: Sequence[Layer]) -> Iterator[Layer]:
+    """A continued run builds the network as the earlier one did, unless it says otherwise."""
+    given = merge(layers).get("model")
+    if (
+        isinstance(given, Mapping)
+        and not given.keys() >= _ARCHITECTURE - {"decoder"}
+        and "continue_from" in given
+    ):
+        if not (file := Path(str(given["continue_from"]), "config.yaml")).is_file():
+            raise UserError(
+                f"model.continue_from: {file.parent} is not a run folder. Give a run's --out folder."
+            )
+        earlier = load_without_method([file]).model
+        yield Layer(str(file), {"model": earlier.model_dump(include=_ARCHITECTURE - given.keys())})
 
 
 def _default_model(experiment: Experiment) -> str | None:

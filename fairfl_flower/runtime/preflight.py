@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -14,6 +15,7 @@ from fairfl_flower.clients.private_run import require_cover
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.targets import LABEL, MASKS
 from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.extension import extended
 from fairfl_flower.datasets.learnable import unlearnable
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description, Schema, agree, describe
@@ -24,7 +26,14 @@ from fairfl_flower.federation.frozen import travels_once
 from fairfl_flower.federation.members import Federation
 from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.fairness import SMALL_GROUP
-from fairfl_flower.models import build_model, check_settings, conversion_notes, get_weights, trainable_names
+from fairfl_flower.models import (
+    build_model,
+    check_settings,
+    conversion_notes,
+    get_weights,
+    set_weights,
+    trainable_names,
+)
 from fairfl_flower.models.expectations import require_whole_patches
 from fairfl_flower.models.frozen import frozen_tensors, set_apart
 from fairfl_flower.models.trees import BoostedTrees
@@ -32,9 +41,12 @@ from fairfl_flower.privacy.plan import plan_statistics
 from fairfl_flower.privacy.trial import trial_step
 from fairfl_flower.privacy.units import Owners
 from fairfl_flower.runtime.cross_check import check_files
+from fairfl_flower.runtime.earlier import EarlierRun
 from fairfl_flower.runtime.privacy_warnings import patient_warnings, privacy_warnings
 from fairfl_flower.runtime.rare_categories import rare_as_told, rare_in_files
+from fairfl_flower.runtime.rebuilding import rebuild_roster
 from fairfl_flower.runtime.scaling import scaled_for_model
+from fairfl_flower.runtime.starting_weights import overlap_warnings, require_same_order, run_of
 from fairfl_flower.security.cipher import MAX_MESSAGE_BYTES
 from fairfl_flower.strategies import composition_of, find_method
 from fairfl_flower.tasks import task_of
@@ -60,6 +72,10 @@ def assemble(
 ) -> tuple[Method, Weights]:
     """The strategy and the starting model, from what the sites say about their data."""
     schema = scaled_for_model(agree(descriptions), experiment, checkpoint)
+    if earlier := EarlierRun.continued_by(experiment):
+        schema = extended(earlier.schema, schema, descriptions)
+    elif not checkpoint:
+        require_same_order(experiment, schema)
     if problems := list(_unsuited(experiment, schema)):
         raise UserError("\n".join(problems))
     if experiment.decision:
@@ -69,6 +85,8 @@ def assemble(
     if experiment.training.steer_by == "attribute":
         schema = schema.by_attribute()
     model = _starting_model(experiment, schema)
+    if earlier:
+        set_weights(model, earlier.weights(schema, experiment))
     if not checkpoint:
         require_whole_patches(model, experiment.model.name, schema.shape)
     if experiment.privacy.epsilon is not None:
@@ -81,8 +99,14 @@ def assemble(
     composition = composition_of(experiment.strategy)
     halves = composition.halves
     set_apart(model, frozen := _frozen_apart(experiment, model, checkpoint))
+    personal, as_used_at = halves.personal_names(model), None
+    if earlier:
+        earlier.require_heir(experiment, personal)
+        as_used_at = partial(
+            earlier.as_used_at, schema=schema, experiment=experiment, common=get_weights(model)
+        )
     federation = Federation(
-        experiment, schema, sizes, halves.shared_parameters(model), halves.personal_names(model), frozen
+        experiment, schema, sizes, halves.shared_parameters(model), personal, frozen, earlier=as_used_at
     )
     return composition.build(federation), get_weights(model)
 
@@ -154,11 +178,16 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
     """Raises one UserError that lists all that would stop the run, or its resumption from `checkpoint`."""
     require_training(experiment)
     require_privacy_cover(experiment)
+    earlier = EarlierRun.continued_by(experiment)
+    if origin := experiment.model.continue_from or run_of(experiment):
+        rebuild_roster(origin)
     try:
         sites = simulated_sites(experiment, fresh=True)
         descriptions = {site: describe(data, experiment.privacy.min_count) for site, data in sites.items()}
         across_sites = check_files(experiment, descriptions, resuming=checkpoint is not None)
-        schema = agree(descriptions)
+        schema = (
+            extended(earlier.schema, agree(descriptions), descriptions) if earlier else agree(descriptions)
+        )
     except UserError as error:
         others = [
             *_problem(lambda: check_settings(experiment.model)),
@@ -199,10 +228,13 @@ def preflight(experiment: Experiment, checkpoint: Tree | None = None) -> Finding
             f"clients.partition: {unowned} classes have no owner, so they are dealt evenly to all sites."
         )
     warnings += conversion_notes(experiment.model, schema.shape, len(schema.classes), schema.task)
+    warnings += earlier.warnings(schema, descriptions, experiment, deployed=False) if earlier else []
+    warnings += overlap_warnings(experiment, schema, sites)
     warnings += privacy_warnings(experiment, sites, schema)
     warnings += patient_warnings(experiment, sites)
     warnings += rare_in_files(sites, schema, experiment.privacy)
-    return Findings(counts, sites_notes(descriptions), warnings + across_sites, schema.task)
+    notes = [*sites_notes(descriptions), *(earlier.notes(schema, descriptions) if earlier else ())]
+    return Findings(counts, notes, warnings + across_sites, schema.task)
 
 
 def _group_sizes(sites: Mapping[str, SiteData], split: str, schema: Schema) -> dict[str, dict[str, int]]:

@@ -1,19 +1,18 @@
 """The files that a run leaves for people and programs."""
 
-import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import compress
 from operator import add
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import safetensors.numpy
 
 from fairfl_flower.clients.closing import positive_of
+from fairfl_flower.clients.personal import site_model_file
 from fairfl_flower.federation.method import Method
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.fairness import (
@@ -47,8 +46,6 @@ BY_ATTRIBUTE = (
 IF_GUESSING = (
     " If the validation loss did not fall, try a lower training.lr; if it was still falling, more rounds."
 )
-# A file's name holds 255 bytes, with its ending.
-MAX_STEM_BYTES = 243
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,9 @@ def write_results(
     *,
     outcome: Tree | None = None,
     error: str | None = None,
+    complete: Callable[[Tree], None] = lambda summary: None,
 ) -> None:
+    """`complete` comes once the model is written, and may add to the summary."""
     summary = _summary(folder, standing, outcome or {}, error)
     _write_models(folder, standing, personal=error is None)
     write_atomically(
@@ -100,14 +99,9 @@ def write_results(
     ]
     write_csv(folder.path / "history.csv", history_columns, _history(folder, standing))
     write_csv(folder.path / "traces.csv", ["round", "quantity", "site", "group", "value"], _traces(folder))
+    complete(summary)
     # Last, because its status says that the rest is whole.
     write_atomically(folder.path / "summary.json", json.dumps(_plain(summary), indent=1, allow_nan=False))
-
-
-def site_model_file(site: str) -> str:
-    if len(stem := quote(site, safe="")) > MAX_STEM_BYTES:
-        stem = f"{stem[:100]}+{hashlib.sha256(site.encode()).hexdigest()}"
-    return f"site-models/{stem}.safetensors"
 
 
 def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | None) -> Tree:

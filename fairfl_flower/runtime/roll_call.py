@@ -1,12 +1,13 @@
 """The opening of a run: which sites take part, and what data they hold."""
 
-from fairfl_flower.clients.protocol import DESCRIBE, Briefing
+from fairfl_flower.clients.protocol import DESCRIBE
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.schema import Description
 from fairfl_flower.errors import UserError
 from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.protocol.sums import ADVERT
 from fairfl_flower.runtime.cross_check import check_at_opening
+from fairfl_flower.runtime.earlier import briefing_of
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.secagg.group import Advert
@@ -26,7 +27,7 @@ def call_roll(
     known = {site: Description.model_validate(tree) for site, tree in stored.items()}
     grid.narrow_to(list(known) or grid.sites)
     grid.connect(runtime.connect_timeout)
-    briefing = Briefing(experiment_id=folder.experiment_id, experiment=folder.experiment).to_record()
+    briefing = briefing_of(folder).to_record()
     exchange = Exchange(grid, grid.sites, briefing, 0, grid.opening_quorum, runtime.round_timeout)
     replies = exchange.send(exchange.request(site, DESCRIBE, {}) for site in grid.sites)
 

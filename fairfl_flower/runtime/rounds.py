@@ -7,8 +7,6 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
-from fairfl_flower.clients.protocol import Briefing
-from fairfl_flower.datasets.drift.usual import Usual
 from fairfl_flower.errors import RunFailed, UserError, as_failure, explain
 from fairfl_flower.federation.frozen import send_once
 from fairfl_flower.federation.method import to_record, to_weights
@@ -16,6 +14,8 @@ from fairfl_flower.federation.round import BudgetSpent, Round
 from fairfl_flower.federation.secure_sums import SecureSums
 from fairfl_flower.federation.summed_round import close_by_sums, train_by_sums
 from fairfl_flower.metrics.site_results import SiteResults
+from fairfl_flower.runtime.earlier import briefing_of
+from fairfl_flower.runtime.lineage import leave_records
 from fairfl_flower.runtime.preflight import assemble, gather_notes, try_model
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
@@ -46,12 +46,7 @@ class RoundLoop:
         grid.narrow_to(self.strategy.federation.sites)
         # `model` is without them.
         self.frozen = self.strategy.federation.frozen
-        self.terms = Briefing(
-            experiment_id=folder.experiment_id,
-            experiment=self.experiment,
-            agreed=schema,
-            frozen=send_once(grid, self.frozen),
-        )
+        self.terms = briefing_of(folder, agreed=schema, frozen=send_once(grid, self.frozen))
         self.briefing = self.terms.to_record()
         self.tested: dict[str, SiteResults] = {}
         # The last round with a checkpoint, and the sum of the rounds' models if their mean is wanted.
@@ -67,10 +62,6 @@ class RoundLoop:
         self.folder.clear_results()
         described = {site: each.model_dump() for site, each in self.descriptions.items()}
         self.folder.save_constants(described, self.frozen)
-        noised = self.experiment.privacy.epsilon is not None
-        Usual.of(self.strategy.federation.schema, self.descriptions.values(), noised=noised).save(
-            self.folder.path
-        )
         try:
             if self.finished < 0:
                 self.strategy.prepare_all(self._begin(0))
@@ -88,10 +79,10 @@ class RoundLoop:
             # A full disk must not hide the reason.
             with suppress(WriteFailed):
                 self.folder.save_journal(self.strategy.round.journal())
-                write_results(self.folder, self.standing(), error=reason)
+                write_results(self.folder, self.standing(), error=reason, complete=self._leave_records)
                 reason += f"\n{self.folder.path} holds the last good model."
             raise as_failure(error, reason) from error
-        write_results(self.folder, self.standing(), outcome=outcome)
+        write_results(self.folder, self.standing(), outcome=outcome, complete=self._leave_records)
         if self.sums:
             self.sums.clear()
 
@@ -99,6 +90,9 @@ class RoundLoop:
         round = self.strategy.begin(number, to_record(self.model), self.briefing, self.grid)
         round.sums = self.sums
         return round
+
+    def _leave_records(self, summary: Tree) -> None:
+        leave_records(self.folder, self.descriptions, self.strategy.round, summary)
 
     def _train_while_allowed(self, rounds: int) -> list[Tree]:
         """Returns the events of a round that was dropped because a site's privacy budget is spent."""

@@ -12,7 +12,7 @@ from fairfl_flower.trees import Tree
 
 def scaled_for_model(schema: Schema, experiment: Experiment, checkpoint: Tree | None) -> Schema:
     """A checkpoint of release 0.1.0 names no scaling: those runs all used the data's own."""
-    if schema.kind != "image":
+    if schema.kind != "image" or experiment.model.continue_from:
         return schema
     scaling = checkpoint.get("scaling") if checkpoint else expected_scaling(experiment.model, schema.shape[0])
     return (

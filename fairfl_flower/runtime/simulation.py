@@ -17,6 +17,7 @@ from fairfl_flower.config.layers import parse_assignments
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.errors import Halted
 from fairfl_flower.runtime.experiments import load_experiment
+from fairfl_flower.runtime.lineage import hand_down_ledgers
 from fairfl_flower.runtime.local_engine import usable_cores
 from fairfl_flower.runtime.local_grid import DEAD_WORKER
 from fairfl_flower.runtime.preflight import preflight
@@ -82,6 +83,7 @@ def simulate(grid: Grid, context: Context, folder: RunFolder) -> None:
         require_same_data(folder.digests_file, sites)
     else:
         logging.getLogger(__name__).warning(NO_DIGESTS)
+    hand_down_ledgers(folder, list(sites))
     if may_show_examples(folder.experiment) and not folder.is_evaluation:
         save_sensor_samples(folder.path / "sensors.safetensors", sites)
     # Enough to keep every core busy. A Ray cluster's size is not known here.

@@ -28,6 +28,9 @@ class DittoSite(Local):
     def personal_model(self) -> Weights | None:
         return self.memory.get("model")
 
+    def inherit(self, own: Weights) -> None:
+        self.memory["model"] = {name: own[name] for name in get_weights(self.model)}
+
     def start(self, validation: GroupCounts) -> None:
         self.own = copy.deepcopy(self.model)
 

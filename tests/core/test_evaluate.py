@@ -91,15 +91,14 @@ def test_with_no_other_data_it_repeats_the_runs_test(trained, tmp_path):
     assert not (tmp_path / "redrawn").exists()
 
 
-def test_a_file_that_the_model_trained_on_gets_a_warning(trained, tmp_path):
+def test_of_a_file_that_the_model_trained_on_only_the_rest_is_tested(trained, tmp_path):
     sites = {"old": "north.csv", "new": str(saved(clinic(50, 9), tmp_path / "new.csv"))}
     summary = fairfl_flower.evaluate(
         trained["folder"], settings={"dataset.sites": sites}, out=tmp_path / "out"
     )
     assert list(summary["sites"]) == ["old", "new"]
-    assert summary["warnings"] == [
-        "old helped to train this model. Records that it trained on flatter these results."
-    ]
+    assert summary["sites"]["old"]["n"] == trained["sites"]["north"]["n"]
+    assert (summary["sites"]["new"]["n"], summary["warnings"]) == (50, [])
 
 
 @pytest.mark.parametrize(
@@ -167,19 +166,19 @@ def test_under_epsilon_the_counts_are_noised_and_charged(evaluate):
 
 
 def test_new_images_are_read_as_the_runs_were(tmp_path):
-    def folder(name, side, mode):
+    def folder(name, side, mode, first):
         for label, level in (("dark", 60), ("light", 190)):
             (tmp_path / name / label).mkdir(parents=True)
-            for k in range(10):
+            for k in range(first, first + 10):
                 Image.new("L", (side, side), level + k).convert(mode).save(
                     tmp_path / name / label / f"{k}.png"
                 )
         return tmp_path / name
 
-    dataset = {"name": "image-folder", "path": folder("old", 8, "L")}
+    dataset = {"name": "image-folder", "path": folder("old", 8, "L", 0)}
     settings = RECIPE | {"dataset": dataset, "clients.count": 1, "training.lr": 0.05}
     run = fairfl_flower.run(settings=settings, out=tmp_path / "run")
-    new = {"dataset.path": folder("scanner", 20, "RGB")}
+    new = {"dataset.path": folder("scanner", 20, "RGB", 10)}
     summary = fairfl_flower.evaluate(run["folder"], settings=new, out=tmp_path / "out")
     assert cells(summary["sites"]["scanner"]) == {"dark": (10, 10), "light": (10, 10)}
 

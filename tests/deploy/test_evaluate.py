@@ -47,7 +47,7 @@ def test_a_new_site_tests_all_its_records_and_an_old_one_its_test_split(federati
     old = fairfl_flower.evaluate(run["folder"], out=tmp_path / "old")
     assert old["overall"] == run["overall"]
     both = fairfl_flower.evaluate(run["folder"], federation=federation.path, out=tmp_path / "both")
-    assert both["warnings"][0].startswith("north helped to train this model")
+    assert (cells(both["sites"]["north"]), both["warnings"]) == (cells(run["sites"]["north"]), [])
 
 
 def test_a_site_with_a_budget_pays_for_it_and_keeps_its_own_split(federation, tmp_path):

@@ -17,6 +17,8 @@ from fairfl_flower.datasets.traits import traits_of, varying_channels
 OUT_OF_RANGE, UNSEEN, MOSTLY_MISSING = "out of range", "unseen category", "mostly missing"
 # An example is mostly missing if under half is filled, and under this share of what training's sparsest had.
 SPARSER = 0.75
+# Many small sites can each hold a category too rarely to tell it. Past this share, that is ordinary.
+ORDINARY_UNKNOWN = 0.02
 CHUNK_VALUES = 1 << 22
 
 
@@ -24,6 +26,7 @@ CHUNK_VALUES = 1 << 22
 class Checked:
     count: int
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     # Example -> kind of flag -> the columns or traits.
     _found: dict[int, dict[str, list[str]]] = field(default_factory=dict)
 
@@ -57,20 +60,29 @@ class Checked:
         from fairfl_flower.datasets.tables.encoding import numbers_in
 
         filled, measured = np.zeros((2, len(frame)), np.int64)
+        numbers = {}
         for feature in schema.features:
             name, column = feature.name, frame[find_column(frame, feature.name, "INPUT")]
             if feature.categories is None:
                 known = ~np.isnan(values := numbers_in(column))
                 measured += known
                 self._flag_range(name, values, usual.numbers[name])
-                self.warnings += shifts.of_column(name, values[known], usual.numbers[name], usual.noised)
+                numbers[name] = values[known]
             else:
                 codes, levels = levels_of(column)
                 known, new = codes >= 0, np.flatnonzero(np.array(places(levels, feature.categories)) < 0)
-                self._flag(unseen := np.isin(codes, new), UNSEEN, name)
+                unseen, share = np.isin(codes, new), usual.categories[name].unknown
+                if share <= ORDINARY_UNKNOWN:
+                    self._flag(unseen, UNSEEN, name)
+                elif unseen.any():
+                    self.notes.append(
+                        f"Rows with a category of '{name}' that the model has no input for are not flagged, "
+                        f"since over {share:.0%} of the training rows had one too."
+                    )
                 self.warnings += _of_unseen(feature, [levels[k] for k in new], unseen, usual.categories[name])
             filled += known
             self.warnings += shifts.of_gaps(name, int((~known).sum()), len(frame), usual.gaps.get(name))
+        self.warnings += shifts.of_columns(numbers, usual.numbers, usual.noised)
         columns, complete = len(schema.features), sum(not each.flags_missing for each in schema.features)
         sparsest = max(complete, columns / 8) if usual.filled is None else usual.filled
         is_sparse = (2 * filled < columns) & (filled < SPARSER * sparsest)

@@ -4,7 +4,7 @@ Only a mean and a spread are known of training, so each test takes the likeliest
 That keeps a small batch, or a skewed column, from raising a warning by chance.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from scipy.special import bdtrc
@@ -28,15 +28,27 @@ def is_beyond_chance(count: int, of: int, share: float) -> bool:
     return count > 0 and bdtrc(count - 1, of, min(share, 1)) < CHANCE
 
 
-def of_column(name: str, values: np.ndarray, usual: Numbers, noised: bool) -> Iterator[str]:
-    """`values` are the filled cells."""
-    for mark in _marks(values, usual, noised):
+def of_columns(
+    columns: Mapping[str, np.ndarray], usual: Mapping[str, Numbers], noised: bool
+) -> Iterator[str]:
+    """Of each column's filled cells. An export writes one mark in many columns, so those share a warning."""
+    marked: dict[int, list[str]] = {}
+    for name, values in columns.items():
+        marks = _marks(values, usual[name], noised)
+        for mark in marks:
+            marked.setdefault(mark, []).append(
+                f"'{name}' ({(values == mark).sum():,} of {len(values):,} cells)"
+            )
+        yield from _of_measured(name, values[~np.isin(values, marks)], usual[name], noised)
+    for mark, names in marked.items():
         yield (
-            f"'{name}' is {mark} in {(values == mark).sum():,} of {len(values):,} filled rows, but had "
-            f"{spread_of(usual.moments)} in training. That probably marks a value that was not measured. "
-            f"Leave those cells empty, or list {mark} in dataset.missing."
+            f"{', '.join(names)} {'hold' if len(names) > 1 else 'holds'} {mark}, unlike in training. That "
+            "probably marks a value that was not measured. Leave those cells empty, or list "
+            f"{mark} in dataset.missing."
         )
-        values = values[values != mark]
+
+
+def _of_measured(name: str, values: np.ndarray, usual: Numbers, noised: bool) -> Iterator[str]:
     moments = usual.moments
     if len(values) >= FEWEST_CONSTANT and not np.ptp(values) and moments.mean > 2 * moments.std > 6:
         yield (

@@ -2,14 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from pydantic import Field
 
-from fairfl_flower.datasets.names import columns_named, fold
+from fairfl_flower.datasets.limits import MIN_ROWS_TOLD
+from fairfl_flower.datasets.names import columns_named, fold, places
 from fairfl_flower.datasets.schema import Description, Schema
+from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.spreads import FEWEST_FOR_TAILS, Spread, Tails
 from fairfl_flower.datasets.summaries import Column, Feature, Frozen, Moments, pooled
 from fairfl_flower.datasets.traits import AMPLITUDE, BRIGHTNESS
@@ -71,6 +74,8 @@ class Gaps(Frozen):
 class Categories(Frozen):
     # At most this share of the rows held one that was too rare to become an input.
     rare: float
+    # At least this share did. The sites can tell that only once they have the schema.
+    unknown: float = 0
     # Of the rows at the sites that told their counts.
     shares: dict[str, float] = Field(default_factory=dict)
 
@@ -90,6 +95,14 @@ class Usual(Frozen):
         return all(
             each.name in (self.categories if each.categories else self.numbers) for each in schema.features
         )
+
+    def with_unknown(self, told: Collection[Mapping[str, int]], rows: int) -> Self:
+        """From each site's `unknown_rows`."""
+        categories = {
+            name: each.model_copy(update={"unknown": min(sum(own.get(name, 0) for own in told) / rows, 1)})
+            for name, each in self.categories.items()
+        }
+        return self.model_copy(update={"categories": categories})
 
     def save(self, folder: Path) -> None:
         write_atomically(folder / USUAL, self.model_dump_json(indent=1))
@@ -123,6 +136,21 @@ class Usual(Frozen):
             if found := _gaps(feature, own, noised):
                 gaps[feature.name] = found
         return cls(noised=noised, numbers=numbers, categories=categories, gaps=gaps, filled=filled)
+
+
+def unknown_rows(schema: Schema, source: Source, rows: np.ndarray, min_count: int) -> dict[str, int]:
+    """By column, those with a category that the model has no input for. 1 stands for any few."""
+    if not (known := {each.name: each.categories for each in schema.features if each.categories}):
+        return {}
+    from fairfl_flower.datasets.tables import cuts
+
+    found, step = {}, max(min_count, MIN_ROWS_TOLD)
+    for column in (each for each in source.columns.cut(rows) if isinstance(each, cuts.Categories)):
+        for name in columns_named([column.name], known):
+            is_new = np.array([*places(column.levels, known[name]), 0]) < 0
+            if count := int(is_new[column.codes].sum()):
+                found[name] = max(count - count % step, 1)
+    return found
 
 
 def _spread(view: Description) -> Spread | None:

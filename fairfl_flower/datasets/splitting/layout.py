@@ -8,13 +8,24 @@ import numpy as np
 from fairfl_flower.datasets.summaries import Attribute
 
 SPLITS = ("train", "validation", "test")
-TRAIN, VALIDATION, TEST = range(3)
+# NEW is for a row that no earlier run had.
+TRAIN, VALIDATION, TEST, NEW = range(4)
 
 
 class Coded(NamedTuple):
     # For each row, an index into the names.
     codes: np.ndarray
     names: tuple[str, ...]
+
+
+class Earlier(NamedTuple):
+    """What the run of `model.continue_from` knew of each row."""
+
+    splits: np.ndarray
+    # The name of the site that held it, or "".
+    sites: np.ndarray
+    # The latest run on the list, unless there is no list or some of it could not be used.
+    listed: str | None
 
 
 @dataclass(frozen=True)
@@ -28,3 +39,4 @@ class Layout:
     # Only the test results depend on these: the columns of `dataset.audit`, and `dataset.comparator`.
     audited: tuple[tuple[Attribute, np.ndarray], ...] = ()
     comparator: np.ndarray | None = None
+    earlier: Earlier | None = None

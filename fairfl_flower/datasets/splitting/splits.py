@@ -1,5 +1,6 @@
 """Which rows each site trains, validates and tests on."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,8 +17,9 @@ from fairfl_flower.datasets.names import places, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.holdout import Units
-from fairfl_flower.datasets.splitting.layout import SPLITS, TEST, TRAIN, VALIDATION, Coded, Layout
+from fairfl_flower.datasets.splitting.layout import NEW, SPLITS, TEST, TRAIN, VALIDATION, Coded, Layout
 from fairfl_flower.datasets.splitting.partitions import partition
+from fairfl_flower.datasets.splitting.recognition import trained_on, with_earlier
 from fairfl_flower.errors import UserError
 from fairfl_flower.randomness import keyed_rng
 from fairfl_flower.tasks import outcomes_of
@@ -46,6 +48,10 @@ class SiteData:
     notes: tuple[str, ...] = ()
     # Whether it is there to test a finished model, and has no other split.
     only_tests: bool = False
+    # The rows that such a test leaves out, since the model trained on them.
+    left_out: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    # Of a deployed site's data, for the run's provenance.
+    digest: str | None = None
     # Splits that are kept ready for all rounds: an encoded table, or data on a GPU.
     resident: dict[Any, Any] = field(default_factory=dict, repr=False, compare=False)
     # The splits whose frozen features this process has stored.
@@ -55,7 +61,7 @@ class SiteData:
 def split_into_sites(source: Source, experiment: Experiment, whole: str | None = None) -> dict[str, SiteData]:
     """The source's sites. With `whole`, all of it belongs to the one site of that name."""
     seed, dataset, clients = experiment.seed, experiment.dataset, experiment.clients
-    layout = layout_of(source, dataset)
+    layout = with_earlier(layout_of(source, dataset), source, experiment, whole)
     if replaces_splits := bool(dataset.folds and (layout.given != TRAIN).any()):
         layout = replace(layout, given=np.full_like(layout.given, TRAIN))
     units = Units.of(source.labels, layout)
@@ -76,7 +82,7 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
     else:
         if layout.patients is None and not dataset.folds:
             rows, shared_test = _take(TEST, rows, layout, units, dataset.test_share, keyed_rng(seed, "test"))
-        parts = _dealt_sites(rows, units, experiment)
+        parts = _dealt_sites(rows, layout, units, experiment)
     notes += _remarks(layout, experiment, dealt=whole is None and layout.sites is None)
     sites = {}
     for site, part in parts.items():
@@ -89,13 +95,26 @@ def split_into_sites(source: Source, experiment: Experiment, whole: str | None =
             part, test = part[:0], part
         elif test is None:
             part, test = _take(TEST, part, layout, units, dataset.test_share, keyed_rng(seed, site, "test"))
+        trains, left_out = not dataset.only_tests, test[:0]
+        if layout.earlier and not trains:
+            is_known = trained_on(layout.earlier, test)
+            test, left_out = test[~is_known], test[is_known]
         own = training_splits(part, source, layout, units, dataset, rng) | {"test": test}
-        trains = not dataset.only_tests
         wanted = compress(SPLITS, (trains, trains and dataset.validation_share, not dataset.folds))
         empty = [f"There are no {split} examples." for split in wanted if not len(own[split])]
         sensor, shared = clients.device(site).sensor, shared_test is not None
         sites[site] = SiteData(
-            site, source, layout, own, sensor, shared, seed, pool, (*source.notes, *notes, *empty), not trains
+            site,
+            source,
+            layout,
+            own,
+            sensor,
+            shared,
+            seed,
+            pool,
+            (*source.notes, *notes, *empty),
+            not trains,
+            left_out,
         )
     small = [site for site, data in sites.items() if len(data.rows["train"]) < FEWEST_TO_TRAIN]
     if small and not (dataset.folds or dataset.only_tests):
@@ -115,10 +134,12 @@ def training_splits(
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
     """Under `folds`, a site that is short of examples gives up its validation, and then its training."""
+    # In a continued run, who is left out of a rare class must not depend on how many patients are new.
+    thinning = copy.deepcopy(rng) if layout.earlier else rng
     train, validation = _take(VALIDATION, rows, layout, units, dataset.validation_share, rng)
     if dataset.folds and len(train) < FEWEST_TO_TRAIN:
         train, validation = rows, rows[:0]
-    train = _thin(train, source, dataset.rare_classes, rng)
+    train = _thin(train, source, dataset.rare_classes, thinning)
     too_few = dataset.folds and len(train) < FEWEST_TO_TRAIN
     return {"train": train[:0] if too_few else train, "validation": validation}
 
@@ -193,7 +214,9 @@ def _named_sites(rows: np.ndarray, sites: Coded, units: Units, notes: list[str])
     return dict(zip(sites.names, _by_owner(rows, home, len(sites.names)), strict=True))
 
 
-def _dealt_sites(rows: np.ndarray, units: Units, experiment: Experiment) -> dict[str, np.ndarray]:
+def _dealt_sites(
+    rows: np.ndarray, layout: Layout, units: Units, experiment: Experiment
+) -> dict[str, np.ndarray]:
     clients, rng = experiment.clients, keyed_rng(experiment.seed, "partition")
     present, place = np.unique(units.of_row[rows], return_inverse=True)
     owners = np.empty(len(present), np.int64)
@@ -205,6 +228,11 @@ def _dealt_sites(rows: np.ndarray, units: Units, experiment: Experiment) -> dict
                 owners[part] = number
         if problems and len(present) < len(rows):
             problems[-1] += " Here each patient counts as one example."
+    if layout.earlier:
+        # Whoever was at a site that is still there stays at it.
+        numbers = {f"site-{k}": k for k in range(clients.count)}
+        homes = np.array([numbers.get(site, -1) for site in layout.earlier.sites[rows]])
+        owners[place[homes >= 0]] = homes[homes >= 0]
     return {f"site-{k}": part for k, part in enumerate(_by_owner(rows, owners[place], clients.count))}
 
 
@@ -217,6 +245,11 @@ def _take(
     split: int, rows: np.ndarray, layout: Layout, units: Units, share: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that remain, and the split's: the given ones, or if the source gives none, a drawn share."""
+    if layout.earlier:
+        before = layout.earlier.splits[rows]
+        _, added = _take(split, rows[before == NEW], replace(layout, earlier=None), units, share, rng)
+        is_held = (before == split) | np.isin(rows, added)
+        return rows[~is_held], rows[is_held]
     given = layout.given[rows]
     if (layout.given == split).any():
         return rows[given != split], rows[given == split]
@@ -239,6 +272,10 @@ def _remarks(layout: Layout, experiment: Experiment, dealt: bool) -> Iterator[st
             "There is no patient column, so each example counts as another person. If some share a person, "
             "set dataset.patient, or the test results will flatter the model."
         )
+    if layout.earlier:
+        was, given = layout.earlier.splits, layout.given
+        if moved := ((was != NEW) & (given != TRAIN) & (was != given)).sum():
+            yield f"{moved:,} examples are now marked for another split, but keep their earlier one."
     changed = dataset.model_dump(exclude_defaults=True)
     for split in (VALIDATION, TEST):
         if (key := f"{SPLITS[split]}_share") in changed and (layout.given == split).any():

@@ -65,10 +65,10 @@ def _rows(application: Application, bundle: Bundle) -> Iterator[Row]:
     model, training, folds = experiment.model, experiment.training, experiment.dataset.folds
     method = " with ".join([experiment.strategy.name, *experiment.strategy.parts])
     yield "Method", "None: a finished model is tested here." if experiment.only_evaluates else method
-    yield (
-        "Model",
-        model.name + (", from weights trained elsewhere" if model.pretrained or model.weights else ""),
-    )
+    start = ", from weights trained elsewhere" if model.pretrained or model.weights else ""
+    if model.continue_from and not experiment.only_evaluates:
+        start = ", continued from an earlier run. Patients who were in that run keep their splits."
+    yield "Model", model.name + start
     data = _as_the_run_reads(experiment.dataset, site, bundle.state)
     yield from _data(data, experiment.dataset)
     again = f" All of that {folds + 1} times, for {folds} folds and a last fit." if folds else ""
@@ -147,7 +147,17 @@ def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> 
         scores += " if there are two classes"
     else:
         scores += ", which are fine enough to show a single record's score and class"
+    if not experiment.privacy.epsilon:
+        yield "Once: a digest of the data, under a key that stays here. It shows if the data changes."
+    if experiment.model.continue_from:
+        known = ", and how many of them are still here" * (not (experiment.privacy.epsilon or withholds))
+        yield f"Once: whether this site has its list of the earlier run's patients{known}. It stays here."
     if not (experiment.privacy.epsilon or withholds):
+        yield (
+            "Once, to check later inputs by: skew, kurtosis and any negative sign of each number, the rows "
+            "of each category, and how empty the emptiest rows are; for images and signals, the same of "
+            "their level, contrast and grain."
+        )
         yield "Once: the reader's notes, such as how many records it left out."
         if is_table:
             yield "Once: the columns with gaps or rare categories, and how often each holds a mark like -1."
@@ -169,6 +179,8 @@ def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> 
 
 
 def _beside_the_test(experiment: Experiment) -> Iterator[str]:
+    if experiment.model.continue_from and not experiment.only_evaluates:
+        yield "At the end: the earlier model's test results, and by group what each model alone gets right."
     if experiment.training.site_offsets:
         yield "At the end: an offset for each class, fitted on the validation records."
     if experiment.decision and experiment.decision.is_fitted:
