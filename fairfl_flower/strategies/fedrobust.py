@@ -9,6 +9,8 @@ Shifts".
 4. The server averages the models, which are judged without any shift.
 
 The paper's A is full, and it averages the sites equally. Ours is diagonal by default, and we weight by size.
+The shift is learned without noise, so `privacy.epsilon` is refused. With `model.freeze`, every batch still
+passes through the backbone, and back.
 """
 
 import math

@@ -8,7 +8,7 @@ in Federated Learning", following the authors' code.
 3. r = alpha * r + (1 - alpha) * cos(u, g), rescaled to sum to 1.
 4. After the warm-up, a site whose r is under a third of an equal share is removed for good. That is
    `rule: published`. It takes honest sites with unusual data, and spares noise, which agrees with its own
-   part of g. `rule: evidence` lifts such an r to about a third, and removes on the grounds in `conduct.py`.
+   part of g. `rule: evidence` lifts such an r to about a third, and removes on the grounds under `rule`.
    While those grounds hold in the warm-up, r is 0.
 5. A site's model gains its own u, and the share r / max(r) of g's entries that are largest.
 
@@ -35,7 +35,8 @@ class Reputation(Method):
     class Settings(Method.Settings):
         rule: Annotated[Literal["evidence", "published"], Formerly("published")] = "evidence"
         """`evidence` removes a site whose updates are noise, far too long, or make its own model worse. It
-        needs three sites and five rounds. `published` removes any site that disagrees with the rest."""
+        needs three sites and five rounds, and misses a site that trains on partly wrong labels. Under
+        `privacy.epsilon`, noise is no ground. `published` removes any site that disagrees with the rest."""
         alpha: float = Field(default=0.95, ge=0, lt=1)
         """The share of a reputation that carries over to the next round."""
         gamma: PositiveFloat = 0.15

@@ -98,6 +98,7 @@ def test_the_operator_sees_what_epsilon_does_not_cover(federation, command):
         ({}, "a single record's score and class"),
         ({"training.site_offsets": True}, "an offset for each class"),
         ({"strategy.name": "xgboost-bagging", "model.name": "xgboost"}, "values that records hold"),
+        ({"strategy.name": "drfa"}, "after a step that the server picks"),
         ({"dataset.drop": "absent", "dataset.features": "absent"}, "could not take part"),
     ],
 )

@@ -208,6 +208,8 @@ def _of_training(experiment: Experiment, hooks: list[type[Local]]) -> Iterator[s
         yield f"Each round: the trees grown here, which split at values that records hold{figures}."
     else:
         yield f"Each round{masked}: the model as trained here{figures}."
+    if "drfa" in (experiment.strategy.name, *experiment.strategy.parts):
+        yield "Each round: also the model after a step that the server picks, which may follow one batch."
 
 
 def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
