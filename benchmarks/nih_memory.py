@@ -2,8 +2,8 @@
 
     python benchmarks/nih_memory.py data/nih
 
-Memory is the proportional set size (PSS) summed over the command and its workers. "anonymous" leaves out
-mapped files, which are the libraries and the part of the cache that is being read.
+Memory is the resident set size, summed over the command and any workers, so pages that they share count more
+than once. "anonymous" leaves out mapped files: the libraries, and the part of the cache that is being read.
 """
 
 import argparse
@@ -97,8 +97,8 @@ def main() -> None:
         on_disk = sum(file.stat().st_size for file in (scratch / "cache").rglob("*.npy")) / 1e9
     print(f"{IMAGES:,} images, {options.model}, {options.workers} worker(s); the cache is {on_disk:.2f} GB.")
     for step, memory in peaks.items():
-        print(f"{step}: peak {memory['Pss']:.2f} GB, anonymous {memory['Pss_Anon']:.2f} GB")
-    if max(memory["Pss"] for memory in peaks.values()) >= TARGET_GB:
+        print(f"{step}: peak {memory['Rss']:.2f} GB, anonymous {memory['Anonymous']:.2f} GB")
+    if max(memory["Rss"] for memory in peaks.values()) >= TARGET_GB:
         sys.exit(f"Over the target of {TARGET_GB} GB.")
 
 
