@@ -16,7 +16,7 @@ from fairfl_flower.privacy.units import Owners
 FEW = 10
 
 
-def patient_exposure(data: SiteData, epsilon: float, delta: float, unit: Unit = "record") -> Iterator[str]:
+def patient_exposure(data: SiteData, epsilon: float, delta: float, unit: Unit) -> Iterator[str]:
     if not (patients := data.layout.patients) or not len(data.pool):
         return
     records = np.bincount(patients.codes[data.pool])

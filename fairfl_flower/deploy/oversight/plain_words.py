@@ -77,7 +77,8 @@ def _rows(application: Application, bundle: Bundle) -> Iterator[Row]:
     yield "Rounds", f"None. One test, on {tested}." if experiment.only_evaluates else rounds + again
     yield "Privacy", _privacy(experiment, site, Ledger(bundle.state / LEDGER_FILE))
     if epsilon := experiment.privacy.epsilon:
-        yield from (("", text) for text in patient_exposure(data, epsilon, experiment.privacy.delta))
+        exposure = patient_exposure(data, epsilon, experiment.privacy.delta, experiment.privacy.unit)
+        yield from (("", text) for text in exposure)
     if experiment.privacy.secure_aggregation:
         yield "", _secure_aggregation(site)
     withholds = experiment.privacy.withhold_results or site.privacy.withhold_results
@@ -115,12 +116,12 @@ def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:
             f"No differential privacy: the updates and counts can reveal things about single records.{small}"
         )
     runs = [run.charges for run in ledger.read().runs.values()]
-    spent = epsilon_of(runs, limits.delta) if runs else 0
+    spent = epsilon_of(runs, limits.delta)
     after = epsilon_of([*runs, [whole_budget(privacy.epsilon, privacy.delta)]], limits.delta)
     budget = f", and it stops at its budget of {limits.epsilon:g}" if limits.epsilon else ""
     return (
         f"All figures and updates are noised: epsilon {privacy.epsilon:g} at delta {privacy.delta:g} for "
-        f"each record. The site has spent {spent:.3g}; this run would bring that to about {after:.3g}"
+        f"each {privacy.unit}. The site has spent {spent:.3g}; this run would bring that to about {after:.3g}"
         f"{budget}. The names of the classes, groups and columns are sent as they are.{small}"
     )
 
