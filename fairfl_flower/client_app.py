@@ -1,9 +1,7 @@
 """Flower's entry point at a site."""
 
-import json
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
@@ -12,27 +10,19 @@ from fairfl_flower.clients.adapter import call_client
 from fairfl_flower.clients.gate import Gate
 from fairfl_flower.clients.masking import Masking
 from fairfl_flower.clients.protocol import DESCRIBE, Briefing
-from fairfl_flower.clients.records import NOT_POOLED, Records
+from fairfl_flower.clients.records import Records
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
-from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.deploy.admission import Admitted, admit_request, bundle_of
 from fairfl_flower.deploy.briefings import BriefingMod
-from fairfl_flower.deploy.bundle import BUNDLE, Bundle
-from fairfl_flower.deploy.oversight.approvals import WAITING, Approvals
+from fairfl_flower.deploy.oversight.approvals import WAITING
 from fairfl_flower.deploy.oversight.audit_mods import Auditor
-from fairfl_flower.deploy.site_data import load_data, with_own_past
-from fairfl_flower.deploy.terms import on_own_terms, overruled, record_request
 from fairfl_flower.security.disclosure import Declined
 from fairfl_flower.security.secagg.peers import Peers
 from fairfl_flower.security.simulated_keys import hosted_sites
 from fairfl_flower.security.site_mod import RECIPIENT, Credentials, SealingMod
 from fairfl_flower.strategies import composition_of
-
-
-def bundle_of(context: Context) -> Bundle | None:
-    """A deployed node names its bundle in its own config, which no server can set."""
-    return Bundle.open(Path(str(context.node_config[BUNDLE]))) if BUNDLE in context.node_config else None
 
 
 def sites_of(context: Context) -> Mapping[str, Credentials]:
@@ -48,31 +38,18 @@ def answer(request: Message, context: Context) -> Message:
     fields = request.content.config_records
     site, briefing = str(fields[RECIPIENT]["site"]), Briefing.from_record(fields["briefing"])
     bundle, experiment = bundle_of(context), briefing.experiment
-    opens = request.metadata.message_type == DESCRIBE
-    if experiment.only_evaluates and not (opens or request.metadata.message_type == MessageType.EVALUATE):
+    if experiment.only_evaluates and request.metadata.message_type not in (DESCRIBE, MessageType.EVALUATE):
         raise Declined("it was asked only to test a finished model")
-    state = SiteState(
-        (bundle.state if bundle else hosted_sites(context)[site].folder) / briefing.experiment_id
-    )
     if bundle:
-        if opens:
-            record_request(experiment, state.folder)
-        bundle.offer_modules()
-        terms = bundle.terms_for(experiment.dataset)
-        limits, notes = terms.privacy, overruled(experiment, terms)
-        experiment = with_own_past(on_own_terms(experiment, terms), state.folder, briefing.earlier_runs)
-        if terms.approval == "manual":
-            round = json.loads(str(fields["fields"]["outline"]))["round"]
-            approvals = Approvals(bundle.state)
-            if not approvals.admits(briefing.experiment_id, briefing.experiment, round, opening=opens):
-                return Message(RecordDict({WAITING: ConfigRecord()}), reply_to=request)
-        read = cache(lambda: load_data(experiment, terms, state.folder, opening=opens))
+        folder, admitted = bundle.state, admit_request(bundle, briefing, request)
     else:
-        limits, notes, read = SiteLimits(), (), cache(lambda: simulated_sites(experiment)[site])
-    composition = composition_of(experiment.strategy)
+        folder = hosted_sites(context)[site].folder
+        admitted = Admitted(experiment, cache(lambda: simulated_sites(briefing.experiment)[site]))
+    if admitted is None:
+        return Message(RecordDict({WAITING: ConfigRecord()}), reply_to=request)
+    experiment, read, limits, notes = admitted
+    composition, state = composition_of(experiment.strategy), SiteState(folder / briefing.experiment_id)
     halves = composition.halves
-    if bundle and halves.pools_sites:
-        raise Declined(NOT_POOLED)
     fold_state = state.of_fold(experiment.dataset.fold)
     if limits.epsilon is None and experiment.privacy.epsilon is None:
         everyones = None if bundle else lambda: simulated_sites(experiment).values()

@@ -41,6 +41,8 @@ for command in (
     models.predict,
     models.export,
     deploy.provision,
+    site.enrol,
+    deploy.admit,
     deploy.server,
     deploy.client,
     deploy.submit,

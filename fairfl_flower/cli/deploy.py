@@ -24,7 +24,10 @@ def provision(
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Where the sites reach the server.")
     ] = None,
-    sites: Annotated[list[str] | None, _site_list("Sites to add. Each gets a bundle.")] = None,
+    invite: Annotated[
+        list[str] | None, _site_list("Sites that will make their own keys. Each gets a bundle without any.")
+    ] = None,
+    sites: Annotated[list[str] | None, _site_list("Sites to add, with keys that are made here.")] = None,
     revoke: Annotated[list[str] | None, _site_list("Sites to shut out.")] = None,
     rekey: Annotated[list[str] | None, _site_list("Sites that get new keys.")] = None,
     simulated: Annotated[
@@ -32,7 +35,7 @@ def provision(
         typer.Option("--simulated", help="The new sites share the built-in example, as a simulation's do."),
     ] = False,
 ) -> None:
-    """Make a federation's keys; add, revoke or re-key its sites."""
+    """Make a federation's keys; invite, add, revoke or re-key its sites."""
     from fairfl_flower.deploy.provision import provision
     from fairfl_flower.deploy.server_folder import ServerFolder
 
@@ -40,15 +43,37 @@ def provision(
         folder,
         address,
         site_names(sites),
+        invite=site_names(invite),
         revoke=site_names(revoke),
         rekey=site_names(rekey),
         simulated=simulated,
     )
     for step in steps:
         output.stdout.print(step)
-    register = ServerFolder(folder).read()
+    register = (server := ServerFolder(folder)).read()
     listed = ", ".join(site if keys else f"{site} (revoked)" for site, keys in register.sites.items())
     output.stdout.print(f"The federation at {register.addresses[-1]} has these sites: {listed or 'none'}.")
+    output.stdout.print(f"Its fingerprint, for a site that enrols to compare: {server.fingerprint()}")
+    if issued := [site for site, keys in register.admitted.items() if keys.sealing_key]:
+        output.stdout.print(
+            f"The keys of {', '.join(issued)} were made here, so whoever had a copy can pose as the site. "
+            "A site makes its own with: fairfl enrol BUNDLE --replace"
+        )
+
+
+def admit(
+    site: Annotated[str, typer.Argument(metavar="SITE", help="The site's name.")],
+    key: Annotated[Path, typer.Argument(metavar="KEY_FILE", help="The node.pub that the site sent.")],
+    fingerprint: Annotated[
+        str,
+        typer.Option(metavar="SHA256:...", help="As the site's operator gives it, in person or by phone."),
+    ],
+    federation: Annotated[Path, typer.Option(metavar="DIR", help="The federation's folder.")] = FEDERATION,
+) -> None:
+    """Let in a site that has made its own key. Any earlier keys of that site stop working."""
+    from fairfl_flower.deploy.enrolment import admit
+
+    output.stdout.print(admit(federation, site, key, fingerprint))
 
 
 def server(

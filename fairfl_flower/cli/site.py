@@ -12,6 +12,19 @@ from fairfl_flower.errors import RunFailed, UserError
 BundlePath = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The site's bundle.")]
 
 
+def enrol(
+    path: BundlePath,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Make a new key, although the bundle has one.")
+    ] = False,
+) -> None:
+    """At a site: make a key that the server never has, and show the fingerprints to compare."""
+    from fairfl_flower.deploy.enrolment import enrol
+
+    for text in enrol(path, replace=replace):
+        stdout.print(text)
+
+
 def approve(
     path: BundlePath,
     run: Annotated[

@@ -19,12 +19,22 @@ from fairfl_flower.config.privacy import SiteLimits
 from fairfl_flower.config.section import Section
 from fairfl_flower.datasets.names import fold
 from fairfl_flower.deploy.addresses import HostPort
+from fairfl_flower.deploy.certificates import public_key_in, vouched_for
 from fairfl_flower.deploy.compatibility import release
-from fairfl_flower.deploy.site_template import BUNDLE_VERSION, NODE_KEY, SEALING_KEY, SITE_FILE, SITE_NAME
+from fairfl_flower.deploy.site_template import (
+    AUTHORITY,
+    BUNDLE_VERSION,
+    NODE_KEY,
+    PUBLIC_KEY,
+    SEALING_KEY,
+    SITE_FILE,
+    SITE_NAME,
+)
 from fairfl_flower.errors import UserError
 from fairfl_flower.security.disclosure import Declined
-from fairfl_flower.security.identity import PrivateKey
+from fairfl_flower.security.identity import PrivateKey, as_pem
 from fairfl_flower.security.site_mod import Credentials
+from fairfl_flower.security.site_session import SiteSession
 from fairfl_flower.storage import require_version
 from fairfl_flower.trees import Tree
 
@@ -114,12 +124,7 @@ class Bundle:
     @classmethod
     def open(cls, path: Path) -> Self:
         """`path` is the bundle's folder, or the site file in it."""
-        file = (path if path.is_file() else path / SITE_FILE).absolute()
-        if not file.is_file():
-            raise UserError(
-                f"{path} is not a site's bundle: there is no {SITE_FILE} in it. "
-                "`fairfl provision` makes one for each site, under bundles/."
-            )
+        file = site_file_of(path)
         layer = read_file(file)
         if isinstance(found := layer.values.get("format_version"), int):
             require_version(file, found, BUNDLE_VERSION)
@@ -152,7 +157,22 @@ class Bundle:
             sys.path.append(str(self.folder))
 
     def credentials(self) -> Credentials:
-        return Credentials(self.sealing_key(), self.state, release())
+        key = self.sealing_key()
+        session = SiteSession(
+            self.terms.name, key, self.identity, lambda theirs: vouched_for(theirs, self.read(AUTHORITY))
+        )
+        return Credentials(key, self.state, release(), session=session)
+
+    @property
+    def made_own_key(self) -> bool:
+        """Whether it has enrolled. Keys from the server, which come with a sealing key, undo that."""
+        return (self.folder / PUBLIC_KEY).exists() and not (self.folder / SEALING_KEY).exists()
+
+    def authority_key(self) -> str:
+        try:
+            return as_pem(public_key_in(self.read(AUTHORITY)))
+        except ValueError:
+            raise UserError(f"{self.folder / AUTHORITY} is damaged. Copy it from the server again.") from None
 
     def identity(self) -> PrivateKey:
         """The SuperNode's key, with which the site also signs."""
@@ -161,10 +181,14 @@ class Bundle:
         except (ValueError, TypeError, UnsupportedAlgorithm):
             key = None
         if not isinstance(key, PrivateKey):
-            raise UserError(f"{self.folder / NODE_KEY} is damaged. Copy it from the server again.")
+            remedy = "Enrol again, with --replace" if self.made_own_key else "Copy it from the server again"
+            raise UserError(f"{self.folder / NODE_KEY} is damaged. {remedy}.")
         return key
 
     def sealing_key(self) -> bytes:
+        """Empty for a site that made its own key."""
+        if self.made_own_key:
+            return b""
         text = self.read(SEALING_KEY).strip()
         if not re.fullmatch(rb"[0-9a-f]{64}", text):
             raise UserError(f"{self.folder / SEALING_KEY} is damaged. Copy it from the server again.")
@@ -178,6 +202,16 @@ class Bundle:
                 f"Cannot read {self.folder / name}: {error.strerror}. The bundle must be whole, and belong "
                 "to the user who runs `fairfl client`."
             ) from error
+
+
+def site_file_of(path: Path) -> Path:
+    file = (path if path.is_file() else path / SITE_FILE).absolute()
+    if not file.is_file():
+        raise UserError(
+            f"{path} is not a site's bundle: there is no {SITE_FILE} in it. "
+            "`fairfl provision` makes one for each site, under bundles/."
+        )
+    return file
 
 
 def _offers(values: Tree, folder: Path) -> Iterator[tuple[str, SiteFile]]:

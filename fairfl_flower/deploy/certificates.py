@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fairfl_flower.security.cipher import Refused
 
 LIFETIME = timedelta(days=3650)
 AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fairfl-flower federation")])
@@ -51,6 +54,22 @@ def server_certificate(server_key: bytes, authority_key: bytes, hosts: Iterable[
     )
 
 
+def public_key_in(certificate: bytes) -> str:
+    """Raises ValueError if it is no certificate."""
+    key = x509.load_pem_x509_certificate(certificate).public_key()
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def vouched_for(certificate: bytes, authority: bytes) -> str:
+    """The server's public key: the authority certifies no other. TLS checks the names and the dates."""
+    try:
+        issuer = x509.load_pem_x509_certificate(authority)
+        x509.load_pem_x509_certificate(certificate).verify_directly_issued_by(issuer)
+    except (InvalidSignature, TypeError, ValueError):
+        raise Refused("the hello's certificate is not of this federation") from None
+    return public_key_in(certificate)
+
+
 def _sign(
     subject: x509.Name,
     subject_key: bytes,
@@ -58,7 +77,7 @@ def _sign(
     critical: Iterable[x509.ExtensionType],
     others: Iterable[x509.ExtensionType] = (),
 ) -> bytes:
-    public, signer, now = _load(subject_key).public_key(), _load(signing_key), datetime.now(UTC)
+    public, signer, now = load_key(subject_key).public_key(), load_key(signing_key), datetime.now(UTC)
     builder = x509.CertificateBuilder(
         issuer_name=AUTHORITY,
         subject_name=subject,
@@ -83,7 +102,7 @@ def _generate() -> ec.EllipticCurvePrivateKey:
     return ec.generate_private_key(ec.SECP384R1())
 
 
-def _load(pem: bytes) -> ec.EllipticCurvePrivateKey:
+def load_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
     key = serialization.load_pem_private_key(pem, None)
     assert isinstance(key, ec.EllipticCurvePrivateKey)
     return key

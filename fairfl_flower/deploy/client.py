@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import ssl
 import subprocess
 import threading
 import time
@@ -12,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 from filelock import FileLock, Timeout
 
 from fairfl_flower.datasets import BUILT_IN as READERS
@@ -20,7 +18,7 @@ from fairfl_flower.deploy.addresses import HostPort, free_loopback_address
 from fairfl_flower.deploy.bundle import BUNDLE, Bundle
 from fairfl_flower.deploy.news import News
 from fairfl_flower.deploy.processes import flower_environment, running
-from fairfl_flower.deploy.site_template import AUTHORITY, NODE_KEY
+from fairfl_flower.deploy.site_template import AUTHORITY, NODE_KEY, SEALING_KEY
 from fairfl_flower.deploy.tasks import Died, answer_message, in_fork, start_template
 from fairfl_flower.errors import RunFailed, UserError
 
@@ -102,16 +100,15 @@ def _sole_client(bundle: Bundle) -> Iterator[None]:
 
 
 def _check_keys(bundle: Bundle) -> None:
-    bundle.sealing_key()
-    checks = {
-        NODE_KEY: lambda content: load_ssh_private_key(content, None),
-        AUTHORITY: lambda content: ssl.create_default_context(cadata=content.decode()),
-    }
-    for name, check in checks.items():
-        try:
-            check(bundle.read(name) or b"empty")
-        except (ValueError, ssl.SSLError):
-            raise UserError(f"{bundle.folder / name} is damaged. Copy it from the server again.") from None
+    if not any((bundle.folder / name).exists() for name in (NODE_KEY, SEALING_KEY)):
+        raise UserError(f"{bundle.folder} has no key yet. Make one: fairfl enrol {bundle.folder}")
+    for check in (bundle.sealing_key, bundle.identity, bundle.authority_key):
+        check()
+    if not bundle.made_own_key:
+        logger.warning(
+            "The server made this site's keys, so whoever has had a copy of them can pose as the site. For "
+            "a key that never leaves this machine: fairfl enrol BUNDLE --replace"
+        )
 
 
 def _check_site(path: Path) -> str:

@@ -18,7 +18,7 @@ from fairfl_flower.errors import UserError
 from fairfl_flower.security.disclosure import Declined
 
 # Raise it when a message, or what a built-in method does with one, changes in a way that no field shows.
-REVISION = 2
+REVISION = 3
 ADVICE = "Install the same release on both"
 
 

@@ -38,8 +38,8 @@ def serve_run(grid: Grid, context: Context, folder: RunFolder) -> None:
 
     record(-1)
     deployment, runtime = Deployment.of(folder), folder.experiment.runtime
-    keys = SealingKeys(deployment.server)
-    fleet = WaitingGrid(grid, context.run_id, keys, deployment.sites, runtime, folder.checkpoints)
+    keys, identity = SealingKeys(deployment.server), deployment.server.identity()
+    fleet = WaitingGrid(grid, context.run_id, keys, identity, deployment.sites, runtime, folder.checkpoints)
     with listening(record):
         carry_out(fleet, folder)
 

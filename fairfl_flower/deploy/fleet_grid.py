@@ -17,7 +17,9 @@ from fairfl_flower.deploy import compatibility
 from fairfl_flower.deploy.briefings import Briefer
 from fairfl_flower.deploy.probing_grid import LOST, ProbingGrid, without_content
 from fairfl_flower.security.envelope import deserialise, serialise
-from fairfl_flower.security.sealed_grid import ABSENT, SealedGrid, needed_of
+from fairfl_flower.security.sealed_grid import ABSENT, needed_of
+from fairfl_flower.security.session_grid import ServerIdentity, SessionGrid
+from fairfl_flower.security.site_mod import NO_SESSION
 
 POLL_SECONDS = 0.05
 # For a request to a site that was away. The list of connected nodes is a little behind.
@@ -43,7 +45,7 @@ class Delivery:
     away_since: float = 0
 
 
-class FleetGrid(SealedGrid):
+class FleetGrid(SessionGrid):
     """Admits a site whenever it turns up, sends a lost request again, and waits for a quorum."""
 
     def __init__(
@@ -51,11 +53,12 @@ class FleetGrid(SealedGrid):
         inner: Grid,
         run_id: int,
         keys: Mapping[str, bytes],
+        identity: ServerIdentity,
         sites: Sequence[str],
         runtime: RuntimeSettings,
         scratch: Path,
     ) -> None:
-        super().__init__(cast(Grid, ProbingGrid(inner)), run_id, keys)
+        super().__init__(cast(Grid, ProbingGrid(inner)), run_id, keys, identity)
         self.sites, self.opening_quorum = tuple(sites), runtime.quorum
         self._runtime, self._scratch, self._briefer = runtime, scratch, Briefer()
 
@@ -122,6 +125,11 @@ class FleetGrid(SealedGrid):
             delivery.message_id = None
             if code == ABSENT:
                 delivery.absence, delivery.away_since = reply, time.monotonic()
+            elif code == NO_SESSION:
+                self._greet_again(self.sites[place])
+                error = Error(ABSENT, "it was restarted, and agreed on no new keys")
+                delivery.absence = Message(error, reply_to=delivery.request)
+                delivery.away_since = time.monotonic()
             elif code != LOST and not self._briefer.must_repeat(self.sites[place], reply):
                 yield place, reply
             elif delivery.sends < MOST_SENDS:
@@ -143,5 +151,7 @@ class FleetGrid(SealedGrid):
             elif place in returning:
                 if now > delivery.away_since + RETRY_SECONDS:
                     self._send(delivery)
-            elif place in away and not (needed and now < delivery.away_since + patience):
-                yield place
+            elif place in away:
+                awaited = needed or self._is_rejoining(self.sites[place])
+                if not (awaited and now < delivery.away_since + patience):
+                    yield place

@@ -22,8 +22,8 @@ REFUSALS = {
         "file, and this machine's clock. Still trying."
     ),
     "Failed to activate": (
-        "{server} refuses this site's node key. It was revoked or replaced, or is still in use: after a "
-        "crash that passes within a minute. Still trying."
+        "{server} refuses this site's node key. It is not admitted yet, was revoked or replaced, or is still "
+        "in use: after a crash that passes within a minute. Still trying."
     ),
 }
 LOSSES = {

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, product
 from pathlib import Path
 
 from filelock import FileLock
@@ -29,6 +29,7 @@ def provision(
     address: str | None = None,
     sites: Sequence[str] = (),
     *,
+    invite: Sequence[str] = (),
     revoke: Sequence[str] = (),
     rekey: Sequence[str] = (),
     simulated: bool = False,
@@ -36,7 +37,7 @@ def provision(
     """Makes what is missing and leaves what exists, so it may be repeated. Yields a line for each step."""
     folder, public = ServerFolder(path), None if address is None else parse_address("--address", address)
     register = folder.read() if folder.register_file.exists() else _founding_register(folder, public)
-    _check_names(folder, register, sites, revoke, rekey)
+    _check_names(folder, register, sites, invite, revoke, rekey)
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(folder.lock_file, mode=0o600):
@@ -47,7 +48,9 @@ def provision(
             if public and str(public) != register.addresses[-1]:
                 yield _move(folder, register, public)
             for site in sites:
-                yield _admit(folder, register, site, simulated)
+                yield _add(folder, register, site, simulated)
+            for site in invite:
+                yield _invite(folder, register, site, simulated)
             for site in revoke:
                 register.sites[site] = None
                 folder.write(register)
@@ -92,28 +95,40 @@ def _check_names(
     folder: ServerFolder,
     register: Register,
     sites: Sequence[str],
+    invite: Sequence[str],
     revoke: Sequence[str],
     rekey: Sequence[str],
 ) -> None:
     """Before anything is written."""
-    if twice := [site for site, times in Counter([*sites, *revoke, *rekey]).items() if times > 1]:
+    if twice := [site for site, times in Counter([*sites, *invite, *revoke, *rekey]).items() if times > 1]:
         raise UserError(f"The site '{twice[0]}' is named twice.")
     for site in (*revoke, *rekey):
         if site not in register.sites:
             hint = suggestion(site, register.sites)
             raise UserError(f"There is no site '{site}' in {folder.path}. {hint}")
-    spellings = {site.casefold(): site for site in register.sites}
-    for site in sites:
-        if not re.fullmatch(SITE_NAME, site):
+    for site in rekey:
+        if (keys := register.sites[site]) and not keys.sealing_key:
             raise UserError(
-                f"--sites: '{site}' cannot name a site. Use up to 63 of the letters a to z, digits, '-', '_' "
-                "and '.', starting with a letter or digit."
+                f"{site} makes its own keys. There: fairfl enrol BUNDLE --replace. Then admit the new key."
             )
-        if (known := spellings.setdefault(site.casefold(), site)) != site:
-            raise UserError(f"--sites: '{site}' and '{known}' differ only in letter case.")
+    known = list(register.sites)
+    for option, site in (*product(["--sites"], sites), *product(["--invite"], invite)):
+        require_site_name(option, site, known)
+        known.append(site)
         bundle = _bundle(folder, site)
-        if site not in register.sites and bundle.is_dir() and any(bundle.iterdir()):
+        invited = site in invite and (bundle / SITE_FILE).exists() and not (bundle / SEALING_KEY).exists()
+        if site not in register.sites and not invited and bundle.is_dir() and any(bundle.iterdir()):
             raise UserError(f"{bundle} holds files, but '{site}' is not a site yet. Move that folder away.")
+
+
+def require_site_name(where: str, site: str, known: Iterable[str]) -> None:
+    if not re.fullmatch(SITE_NAME, site):
+        raise UserError(
+            f"{where}: '{site}' cannot name a site. Use up to 63 of the letters a to z, digits, '-', '_' "
+            "and '.', starting with a letter or digit."
+        )
+    if alike := [each for each in known if each != site and each.casefold() == site.casefold()]:
+        raise UserError(f"{where}: '{site}' and '{alike[0]}' differ only in letter case.")
 
 
 def _found(folder: ServerFolder, register: Register) -> str:
@@ -141,18 +156,31 @@ def _certify(folder: ServerFolder, register: Register) -> None:
     folder.write(register)
 
 
-def _admit(folder: ServerFolder, register: Register, site: str, simulated: bool) -> str:
+def _add(folder: ServerFolder, register: Register, site: str, simulated: bool) -> str:
     if site in register.sites:
         if register.sites[site]:
             return f"{site}: already a site, and unchanged."
-        return f"{site}: still revoked. To let it back in: --rekey {site}"
+        return f"{site}: still revoked. To let it back in: --rekey {site}, or admit a key of its own"
+    _issue_keys(folder, register, site, bundle := _keyless_bundle(folder, register, site, simulated))
+    return f"{site}: its bundle is {bundle}"
+
+
+def _invite(folder: ServerFolder, register: Register, site: str, simulated: bool) -> str:
+    """The site joins the register only when its key is admitted."""
+    if site in register.sites:
+        return f"{site}: has a bundle already. To make a key of its own there: fairfl enrol BUNDLE --replace"
+    if not ((bundle := _bundle(folder, site)) / SITE_FILE).exists():
+        _keyless_bundle(folder, register, site, simulated)
+    return f"{site}: its bundle is {bundle}, and holds no secret. At the site: fairfl enrol {site}"
+
+
+def _keyless_bundle(folder: ServerFolder, register: Register, site: str, simulated: bool) -> Path:
     bundle = _bundle(folder, site)
     bundle.mkdir(mode=0o700, parents=True, exist_ok=True)
     text = site_file_text(site, register.addresses[-1], simulated=simulated)
     write_atomically(bundle / SITE_FILE, text, private=True)
     write_atomically(bundle / AUTHORITY, folder.authority.read_bytes(), private=True)
-    _issue_keys(folder, register, site, bundle)
-    return f"{site}: its bundle is {bundle}"
+    return bundle
 
 
 def _rekey(folder: ServerFolder, register: Register, site: str) -> str:

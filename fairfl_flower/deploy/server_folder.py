@@ -4,19 +4,22 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from fairfl_flower.deploy import certificates
 from fairfl_flower.errors import UserError
+from fairfl_flower.security.identity import fingerprint
+from fairfl_flower.security.session_grid import ServerIdentity
 from fairfl_flower.storage import require_version, write_atomically
 
-REGISTER_VERSION = 1
+REGISTER_VERSION = 2
 
 
 class SiteKeys(BaseModel):
     node_public_key: str
-    sealing_key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$", repr=False)]
+    # Empty for a site that made its own node key.
+    sealing_key: str = Field(default="", pattern=r"^([0-9a-f]{64})?$", repr=False)
 
 
 class Register(BaseModel):
@@ -88,7 +91,18 @@ class ServerFolder:
             # Not the parser's words, which may quote a key.
             raise UserError(f"{file} is damaged. Restore it from a copy.") from None
 
+    def fingerprint(self) -> str:
+        """By which a site knows that its bundle is of this federation."""
+        return fingerprint(certificates.public_key_in(self.authority.read_bytes()))
+
+    def identity(self) -> ServerIdentity:
+        key = certificates.load_key(self.private_key.read_bytes())
+        return ServerIdentity(
+            key, self.certificate.read_bytes(), lambda site: self.read().admitted[site].node_public_key
+        )
+
     def write(self, register: Register) -> None:
+        register.format_version = REGISTER_VERSION
         write_atomically(self.register_file, register.model_dump_json(indent=1) + "\n", private=True)
 
 

@@ -1,6 +1,8 @@
 """The files of a site's bundle, and its site file as `fairfl provision` writes it."""
 
 SITE_FILE, AUTHORITY, NODE_KEY, SEALING_KEY = "site.yaml", "ca.crt", "node.key", "sealing.key"
+# What `fairfl enrol` writes for the server.
+PUBLIC_KEY = "node.pub"
 SITE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 BUNDLE_VERSION = 1
 

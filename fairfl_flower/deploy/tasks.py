@@ -37,7 +37,7 @@ from fairfl_flower.security.site_mod import CRASHED
 PRELOADED = [
     *(f"fairfl_flower.{module}" for module in ("cli", "client_app", "deploy.client")),
     # Adam and differential privacy import these on first use, which takes seconds.
-    *("torch._dynamo", "dp_accounting.rdp", "fairfl_flower.privacy.opacus_rules"),
+    *("torch._dynamo", "fairfl_flower.privacy.losses", "fairfl_flower.privacy.opacus_rules"),
 ]
 
 logger = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ def _reply_to(request: Message, context: Context) -> Message:
     # Past it the server has moved on, and the site should be free for the next round.
     left = min(header.created_at + header.ttl - time.time(), header.ttl)
     try:
-        reply = in_fork(_deliver, request, context, timeout=max(left, 0))
+        reply, context.state = in_fork(_deliver, request, context, timeout=max(left, 0))
     except TimeoutError:
         logger.warning("%s: given up at the round's deadline of %g s.", name, header.ttl)
         return Message(Error(ErrorCode.MESSAGE_UNAVAILABLE), reply_to=request)
@@ -135,6 +135,7 @@ def _reply_to(request: Message, context: Context) -> Message:
     return reply
 
 
-def _deliver(request: Message, context: Context) -> Message:
+def _deliver(request: Message, context: Context) -> tuple[Message, RecordDict]:
+    """The reply, and the state for the SuperNode to keep."""
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = context.run_id, context.node_id, 0
-    return resolve_name(CLIENT_APP)(request, context)
+    return resolve_name(CLIENT_APP)(request, context), context.state

@@ -6,6 +6,7 @@ Outside `deploy`, this is the one module that uses Flower's private names.
 import copy
 import multiprocessing
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import (
     ALL_COMPLETED,
@@ -44,6 +45,8 @@ class LocalGrid(Grid):
         self._unsent: dict[str, tuple[Message, Context]] = {}
         self._replies: dict[str, Message] = {}
         self._under_way: set[Future[dict[str, Message]]] = set()
+        # Each node's lasts for the run, as in Flower. A worker process changes only its copy.
+        self._states: defaultdict[int, RecordDict] = defaultdict(RecordDict)
         self.set_run(Run.create_empty(secrets.randbits(63)))
 
     def set_run(self, run: Run) -> None:
@@ -87,7 +90,7 @@ class LocalGrid(Grid):
         )
         delivered = Message(content=_copy_of(message.content), metadata=metadata)  # type: ignore[call-overload]
         node_config = {"partition-id": node - FIRST_NODE, "num-partitions": self._nodes}
-        context = Context(self._run.run_id, node, dict(node_config), RecordDict(), {})
+        context = Context(self._run.run_id, node, dict(node_config), self._states[node], {})
         if self._pool:
             self._unsent[message_id] = delivered, context
         else:

@@ -6,7 +6,7 @@ import secrets
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from flwr.app import ConfigRecord, Error, Message, Metadata, RecordDict
@@ -24,7 +24,7 @@ from fairfl_flower.security.envelope import (
     proof_address,
     serialise,
 )
-from fairfl_flower.security.site_mod import BROKEN, CRASHED, REFUSED, failure_in
+from fairfl_flower.security.site_mod import BROKEN, CRASHED, NO_SESSION, REFUSED, failure_in
 
 POLL_SECONDS = 0.02
 GREET_AGAIN_SECONDS = 10
@@ -35,15 +35,33 @@ _ERRORS = {
     REFUSED: Error(REFUSED, "it refused the request"),
     BROKEN: Error(BROKEN, "it could not open the request; see its log"),
     CRASHED: Error(CRASHED, "its process died, perhaps for lack of memory"),
+    NO_SESSION: Error(NO_SESSION, "it has lost the run's keys"),
     ErrorCode.MESSAGE_UNAVAILABLE: Error(ABSENT, "no reply in time"),
     ErrorCode.REPLY_MESSAGE_UNAVAILABLE: Error(ABSENT, "no reply in time"),
     ErrorCode.NODE_UNAVAILABLE: Error(ABSENT, NOT_CONNECTED),
 }
 
 
-class Link(NamedTuple):
+class Hello(NamedTuple):
     node: int
-    key: bytes
+    challenge: bytes
+    # What else it holds, and what the server keeps to itself.
+    more: dict[str, bytes]
+    secret: Any = None
+
+
+@dataclass
+class Link:
+    """To a site that has proved its key. This plain kind keeps that key for all messages."""
+
+    node: int
+    key: bytes = field(repr=False)
+
+    def label(self, content: RecordDict) -> None:
+        """Tells the site which key a request is sealed with."""
+
+    def advance(self) -> None:
+        """After each use of the key."""
 
 
 @dataclass
@@ -80,9 +98,9 @@ class SealedGrid(Grid):
         self._links: dict[str, Link] = {}
         # Why a site that answered the hello has no link.
         self._obstacles: dict[str, str] = {}
-        # Node -> when it may be greeted again. Message id -> the node greeted, and its challenge.
+        # Node -> when it may be greeted again. Message id -> the hello that awaits its answer.
         self._greeted: dict[int, float] = {}
-        self._challenges: dict[str, tuple[int, bytes]] = {}
+        self._challenges: dict[str, Hello] = {}
         self._sequence = itertools.count(1)
         # Message id -> the request without its content, the address that its reply must have, and the key.
         self._awaited: dict[str, tuple[Message, Address, bytes]] = {}
@@ -119,34 +137,54 @@ class SealedGrid(Grid):
         for node in self._inner.get_node_ids():
             if self._greeted.get(node, 0) < time.monotonic():
                 self._greeted[node] = math.inf
-                challenge = secrets.token_bytes(CHALLENGE_BYTES)
-                content = RecordDict({"hello": ConfigRecord({"challenge": challenge})})
-                hello = Message(content, node, self.hello_type)
-                self._challenges |= dict.fromkeys(self._inner.push_messages([hello]), (node, challenge))
+                hello = self._hello(node)
+                content = RecordDict({"hello": ConfigRecord({"challenge": hello.challenge, **hello.more})})
+                pushed = self._inner.push_messages([Message(content, node, self.hello_type)])
+                self._challenges |= dict.fromkeys(pushed, hello)
         replies = list(self._inner.pull_messages(list(self._challenges))) if self._challenges else []
         for reply in replies:
             sent = self._challenges.pop(reply.metadata.reply_to_message_id, None)
-            if sent and not (reply.has_content() and self._admit(reply.content, *sent)):
-                self._greeted[sent[0]] = time.monotonic() + GREET_AGAIN_SECONDS
+            if sent and not (reply.has_content() and self._admit(reply.content, sent)):
+                self._greeted[sent.node] = time.monotonic() + GREET_AGAIN_SECONDS
         return bool(replies)
 
-    def _admit(self, content: RecordDict, node: int, challenge: bytes) -> bool:
+    def _hello(self, node: int) -> Hello:
+        return Hello(node, secrets.token_bytes(CHALLENGE_BYTES), {})
+
+    def _admit(self, answer: RecordDict, hello: Hello) -> bool:
         """Whether every site that the node named was admitted."""
-        admitted = True
-        for site, proof in content.config_records.get("proofs", ConfigRecord()).items():
-            if (key := self._keys.get(site)) and isinstance(proof, bytes):
-                try:
-                    release = unseal(key, proof_address(self._run_id, site, node, challenge), proof).decode()
-                except Refused:
-                    self._obstacles[site] = "a node answered in its name with another sealing key"
-                else:
-                    if (objection := self.objection_to(release)) is None:
-                        self._links[site] = Link(node, key)
-                        self._obstacles.pop(site, None)
-                        continue
-                    self._obstacles[site] = objection
-            admitted = False
-        return admitted
+        sites = answer.config_records.get("proofs", ConfigRecord())
+        admitted = [self._admit_site(site, hello, answer) for site in sites]
+        return all(admitted)
+
+    def _admit_site(self, site: str, hello: Hello, answer: RecordDict) -> bool:
+        if (key := self._keys.get(site)) is None:
+            return False
+        try:
+            link = self._link(site, key, hello, answer)
+            self._check_proof(site, link.key, hello, answer)
+        except Refused as obstacle:
+            self._obstacles[site] = str(obstacle)
+            return False
+        link.advance()
+        self._links[site] = link
+        self._obstacles.pop(site, None)
+        return True
+
+    def _link(self, site: str, key: bytes, hello: Hello, answer: RecordDict) -> Link:
+        return Link(hello.node, key)
+
+    def _check_proof(self, site: str, key: bytes, hello: Hello, answer: RecordDict) -> None:
+        proof, address = (
+            answer["proofs"][site],
+            proof_address(self._run_id, site, hello.node, hello.challenge),
+        )
+        try:
+            release = unseal(key, address, proof if isinstance(proof, bytes) else b"").decode()
+        except Refused:
+            raise Refused("a node answered in its name with another sealing key") from None
+        if objection := self.objection_to(release):
+            raise Refused(objection)
 
     def get_node_ids(self) -> list[int]:
         return [position for position, site in enumerate(self.sites) if site in self._links]
@@ -161,15 +199,17 @@ class SealedGrid(Grid):
             return self._give_up(header, self._obstacles.get(site, NOT_CONNECTED))
         address = Address(self._run_id, site, header.group_id, header.message_type, "to-site", str(sequence))
         started = time.perf_counter()
-        box = seal(link.key, address, serialise(request.content))
+        box = seal(key := link.key, address, serialise(request.content))
         self._count_sealing(started)
         self.traffic.bytes_down += len(box)
         content = Envelope(site, sequence, box).to_content()
+        link.label(content)
+        link.advance()
         sealed = self.create_message(content, header.message_type, link.node, header.group_id, header.ttl)
         # Flower gives no id if the node's key has been withdrawn.
         if not (message_id := next(iter(self._inner.push_messages([sealed])), "")):
             return self._give_up(header, NOT_CONNECTED)
-        self._awaited[message_id] = (_bare(header, message_id), address.reply(box), link.key)
+        self._awaited[message_id] = (_bare(header, message_id), address.reply(box), key)
         return message_id
 
     def _give_up(self, header: Metadata, reason: str) -> str:

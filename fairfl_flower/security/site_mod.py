@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
@@ -20,10 +21,12 @@ from fairfl_flower.security.envelope import (
     proof_address,
     serialise,
 )
+from fairfl_flower.security.handshake import SESSION
+from fairfl_flower.security.site_session import NoSession, SiteSession
 from fairfl_flower.storage import storage_fault, write_atomically, writing
 
 # Error codes that travel in clear, without any text.
-REFUSED, BROKEN, CRASHED = 100, 101, 102
+REFUSED, BROKEN, CRASHED, NO_SESSION = 100, 101, 102, 105
 # Codes that travel inside the seal: a refusal, and a simulated site's failed write or damaged file.
 DECLINED, STORAGE = 110, 111
 # The record through which the mod tells the app which of the node's sites a request is for.
@@ -34,13 +37,15 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Credentials:
-    key: bytes
+    key: bytes = field(repr=False)
     # The site's own state folder.
     folder: Path
     # A deployed site's release of this package, by which the server judges it. A simulated site has none.
     release: str = ""
     # A simulated site's key ends with its run, so what guards that key need not outlast a power cut.
     short_lived: bool = False
+    # A deployed site's. It then takes each message's key from a key exchange, and never seals with `key`.
+    session: SiteSession | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,11 @@ class SealingMod:
             if self.is_hello(message):
                 return Message(self._prove(message, context), reply_to=message)
             return Message(self._answer(message, context, app), reply_to=message)
+        except NoSession:
+            logger.info(
+                "The run's keys went with the last SuperNode, so the server will greet the site again."
+            )
+            return Message(Error(NO_SESSION), reply_to=message)
         except Refused as refusal:
             logger.warning("Refused a request: %s.", refusal)
             return Message(Error(REFUSED), reply_to=message)
@@ -66,14 +76,19 @@ class SealingMod:
         return message.metadata.message_type == HELLO
 
     def _prove(self, hello: Message, context: Context) -> RecordDict:
-        challenge = hello.content.config_records.get("hello", ConfigRecord()).get("challenge")
+        offer, node = hello.content.config_records.get("hello", ConfigRecord()), hello.metadata.dst_node_id
+        challenge = offer.get("challenge")
         if not isinstance(challenge, bytes) or len(challenge) != CHALLENGE_BYTES:
             raise Refused("the hello holds no challenge")
-        proofs = ConfigRecord()
+        answer, proofs = RecordDict(), ConfigRecord()
         for site, credentials in self.sites_of(context).items():
-            address = proof_address(context.run_id, site, hello.metadata.dst_node_id, challenge)
-            proofs[site] = seal(credentials.key, address, credentials.release.encode())
-        return RecordDict({"proofs": proofs})
+            key, address = credentials.key, proof_address(context.run_id, site, node, challenge)
+            # A server of an earlier release signs nothing. The proof lets it say why it cannot go on.
+            if credentials.session and ("signature" in offer or not key):
+                key, answer[SESSION] = credentials.session.agree(offer, node, context)
+            proofs[site] = seal(key, address, credentials.release.encode())
+        answer["proofs"] = proofs
+        return answer
 
     def _answer(self, message: Message, context: Context, app: ClientAppCallable) -> RecordDict:
         site, sequence, box = Envelope.from_content(message.content)
@@ -81,7 +96,9 @@ class SealingMod:
             raise Refused("the message is for a site that this node does not host")
         round, message_type = message.metadata.group_id, message.metadata.message_type
         address = Address(context.run_id, site, round, message_type, "to-site", str(sequence))
-        request = deserialise(unseal(credentials.key, address, box))
+        session = credentials.session
+        with session.key_for(message, context) if session else nullcontext(credentials.key) as key:
+            request = deserialise(unseal(key, address, box))
         request[RECIPIENT] = ConfigRecord({"site": site})
         try:
             _refuse_replay(credentials, context.run_id, sequence)
@@ -95,7 +112,7 @@ class SealingMod:
             did = "declined" if isinstance(error, Declined) else "failed"
             logger.log(level, "%s %s: %s", site, did, error, exc_info=not isinstance(error, UserError))
             reply = serialise(RecordDict({FAILURE: _failure(error, deployed=deployed)}))
-        return Envelope(site, sequence, seal(credentials.key, address.reply(box), reply)).to_content()
+        return Envelope(site, sequence, seal(key, address.reply(box), reply)).to_content()
 
 
 def _failure(error: Exception, *, deployed: bool) -> ConfigRecord:

@@ -10,6 +10,9 @@ from pathlib import Path
 import psutil
 import yaml
 
+from fairfl_flower.deploy.enrolment import admit, enrol
+from fairfl_flower.security.identity import fingerprint
+
 ROOT = Path(__file__).parents[2].resolve()
 # Generous, because the machine may be busy. Every wait ends as soon as its condition holds.
 PATIENCE = float(os.environ.get("FAIRFL_TEST_PATIENCE", "600"))
@@ -26,6 +29,11 @@ def wait_until(condition, explain=str, patience=PATIENCE):
 def edit_site_file(bundle, **keys):
     file = bundle / "site.yaml"
     file.write_text(yaml.safe_dump(yaml.safe_load(file.read_text()) | keys))
+
+
+def enrol_and_admit(federation, bundle):
+    list(enrol(bundle, replace=True))
+    admit(federation, bundle.name, bundle / "node.pub", fingerprint((bundle / "node.pub").read_text()))
 
 
 class Program:

@@ -205,6 +205,6 @@ def test_the_stored_formats_are_still_read(tmp_path):
     )
 
     register = ServerFolder(shutil.copytree(STORED, tmp_path / "later")).register_file
-    register.write_text(json.dumps(json.loads(register.read_text()) | {"format_version": 2}))
+    register.write_text(json.dumps(json.loads(register.read_text()) | {"format_version": 3}))
     with pytest.raises(UserError, match="Upgrade fairfl-flower"):
         ServerFolder(register.parent).read()

@@ -20,7 +20,7 @@ from fairfl_flower.deploy.addresses import free_loopback_address
 from fairfl_flower.deploy.oversight.audit_log import AuditLog
 from fairfl_flower.deploy.provision import provision
 from fairfl_flower.runtime import flower_app
-from tests.deploy.fleet import PATIENCE, ROOT, Fleet, edit_site_file, have_ended, wait_until
+from tests.deploy.fleet import PATIENCE, ROOT, Fleet, edit_site_file, enrol_and_admit, have_ended, wait_until
 from tests.deploy.needs import require_nginx
 from tests.support import assert_same_weights, weights_of
 from tests.tables.made import clinic, saved
@@ -51,7 +51,10 @@ def test_a_federation_from_its_first_run_to_a_revoked_site(tmp_path, monkeypatch
 
 def start_federation(fleet):
     path, address = fleet.folder / "federation", free_loopback_address()
-    list(provision(path, str(address), SITES))
+    # North makes its own key. South's are made at the server.
+    list(provision(path, str(address), invite=["north"]))
+    enrol_and_admit(path, path / "bundles" / "north")
+    list(provision(path, sites=["south"]))
     for seed, site in enumerate(SITES):
         table = saved(clinic(120, seed).replace(CLASSES), fleet.folder / f"{site}.csv")
         edit_site_file(path / "bundles" / site, dataset=DATASET | {"path": str(table)}, device="cpu")
@@ -181,7 +184,7 @@ def the_superlink_has_stored_nothing_in_clear(federation):
     # The messages' labels are there to be found, so their content would be too.
     assert b"sequence" in stored
     register = json.loads((federation.path / "federation.json").read_text())
-    keys = [keys["sealing_key"] for keys in register["sites"].values()]
+    keys = [keys["sealing_key"] for keys in register["sites"].values() if keys["sealing_key"]]
     secrets = [
         *(array.tobytes()[:24] for array in weights_of(federation.expected).values() if array.nbytes >= 24),
         *(key.encode() for key in keys),
