@@ -19,8 +19,8 @@ PAGES = {
 
 
 def generated() -> dict[Path, str]:
-    pages = {
-        ROOT / "docs" / "reference" / f"{name}.md": "\n\n".join([NOTICE, *filter(None, blocks())]) + "\n"
-        for name, blocks in PAGES.items()
-    }
-    return pages | {SCHEMA: json_schema.text()}
+    files = {SCHEMA: json_schema.text()}
+    for name, page in PAGES.items():
+        title, *blocks = filter(None, page())
+        files[ROOT / "docs" / "reference" / f"{name}.md"] = "\n\n".join([title, NOTICE, *blocks]) + "\n"
+    return files

@@ -1,5 +1,6 @@
 """The keys of an experiment file and of a site file."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, get_args
 
@@ -100,6 +101,7 @@ def _values(schema: dict[str, Any]) -> str:
         return f"list of {_values(schema['items'])}"
     kind = schema.get("format") or schema.get("type", "section")
     limits = ", ".join(f"{sign} {schema[key]:,.10g}" for key, sign in BOUNDS.items() if key in schema)
+    limits = re.sub(r"≥ (\S+), ≤ ", r"from \1 to ", limits)
     return f"{TYPES.get(kind, kind)} {limits}".strip()
 
 

@@ -12,8 +12,15 @@ from tests.support import ROOT
 
 @dataclass
 class Command:
-    words: list[str]
-    comment: str
+    line: str
+
+    @property
+    def words(self):
+        return shlex.split(self.line, comments=True)
+
+    @property
+    def comment(self):
+        return self.line.partition(" # ")[2]
 
 
 def blocks(page):
@@ -21,17 +28,17 @@ def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text("utf-8"), re.S | re.M)
 
 
-def follow(page, run):
+def follow(page, run, placeholders=None):
     """Saves the page's files in the current folder, and has `run` give each command's output.
 
     A `text` block must be in the output of the block before, whatever its figures.
     """
     output = ""
     for language, text in blocks(f"tutorials/{page}"):
+        for placeholder, value in (placeholders or {}).items():
+            text = text.replace(placeholder, value)
         if language == "sh":
-            lines = text.replace("\\\n", "").splitlines()
-            commands = [Command(shlex.split(line, comments=True), line.partition(" # ")[2]) for line in lines]
-            output = "".join(map(run, commands))
+            output = "".join(run(Command(line)) for line in text.replace("\\\n", "").splitlines())
         elif language == "text":
             assert _without_figures(text) in _without_figures(output), output
         else:
