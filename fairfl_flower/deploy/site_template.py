@@ -29,7 +29,8 @@ imports: []
 #  unit: patient   # epsilon then protects all records of a dataset.patient together, not each on its own
 #  min_count: 10   # a group with fewer examples is left out of what the site reports
 #  secure_aggregation: true  # train only in runs whose server sees just the sum of three or more sites
-# With a budget, `classes` and `values` there can list the names that the server is told: see docs/privacy.md.
+# With a budget, `classes` and `values` there can list the names that the server is told:
+# see docs/how-to/run-a-site.md.
 
 # Holds the site's progress and the privacy that it has spent. Keep it, and back it up.
 state: state
@@ -43,7 +44,7 @@ _OWN_DATA = """\
 #  groups: [sex, {age: [40, 65]}]  # the only columns, and bins, by which results may be split
 #  patient: patient_id
 #  drop: [name]         # columns that no model sees
-# rename, recode, multiply, missing and encoding there fit the file to the study: see docs/reading-tables.md.
+# rename, recode, multiply, missing and encoding there fit the file to the study: see docs/how-to/tables.md.
 """
 _SIMULATED_DATA = """\
 # The site acts out its part of a simulation: it takes its share of this data set, and the sensor and
