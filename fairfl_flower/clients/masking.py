@@ -16,14 +16,18 @@ from fairfl_flower.clients.changes import compared_groups
 from fairfl_flower.clients.closing import VALIDATION_SCORES
 from fairfl_flower.clients.protocol import DESCRIBE, pack, unpack
 from fairfl_flower.clients.site import SiteClient
+from fairfl_flower.config.targets import FINDINGS
+from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.metrics.changes import Changes
+from fairfl_flower.metrics.summable import counts_to_sum, results_to_sum, scores_to_sum
 from fairfl_flower.privacy.failures import Refusal
-from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms, counts_to_sum
+from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms
 from fairfl_flower.security.secagg.fixed_point import NARROW, WIDE, TooLarge
 from fairfl_flower.security.secagg.group import Advert, Group
 from fairfl_flower.security.secagg.keyring import Keyring, Spent
 from fairfl_flower.security.secagg.peers import Peers
 from fairfl_flower.spreadsheet import write_csv
+from fairfl_flower.tasks import task_of
 from fairfl_flower.trees import Tree, non_finite
 
 OWN_RESULTS = "test-results.csv"
@@ -46,11 +50,8 @@ class Masking:
         kind, request = message.metadata.message_type, unpack(message.content)
         if kind == KEYS:
             return Message(pack(self._keys(request)), reply_to=message)
-        steers = kind in (MessageType.TRAIN, MessageType.QUERY) and not self._asks_for_scores(kind, request)
-        if steers and "sum" not in request:
-            raise Refusal("Under secure aggregation it sends that only as part of a sum.")
-        if steers and kind == MessageType.QUERY and request["round"]:
-            raise Refusal("Under secure aggregation it answers a method's questions only before round 1.")
+        if kind in (MessageType.TRAIN, MessageType.QUERY):
+            self._require_sum(kind, request)
         plain = unpack(call_client(self.client, message).content)
         private = self.client.experiment.privacy.epsilon is not None
         receipt = {key: plain.pop(key) for key in ("privacy", "declined") if private and key in plain}
@@ -70,9 +71,20 @@ class Masking:
             reply = {key: value for key, value in plain.items() if key != "validation"}
         return Message(pack(reply | receipt), reply_to=message)
 
-    @staticmethod
-    def _asks_for_scores(kind: str, request: Tree) -> bool:
-        return kind == MessageType.QUERY and request.get("topic") == VALIDATION_SCORES
+    def _require_sum(self, kind: str, request: Tree) -> None:
+        """Only a threshold for each site needs one site's scores."""
+        decision = self.client.experiment.decision
+        for_decision = kind == MessageType.QUERY and request.get("topic") == VALIDATION_SCORES
+        if "sum" not in request and not (for_decision and decision and decision.by == "site"):
+            raise Refusal("Under secure aggregation it sends that only as part of a sum.")
+        if kind == MessageType.QUERY and request["round"] and not for_decision:
+            raise Refusal("Under secure aggregation it answers a method's questions only before round 1.")
+
+    @property
+    def _schema(self) -> Schema:
+        """By which the test is counted."""
+        assert self.client.agreed is not None
+        return self.client.agreed.crossed()
 
     def _description(self, plain: Tree) -> Tree:
         """The notes, the profile and the history's counts serve only the report and its warnings."""
@@ -85,8 +97,7 @@ class Masking:
 
     def _keep_results(self, counts: Tree) -> None:
         """For the site's own operator."""
-        groups = self.client.agreed.crossed().groups if self.client.agreed else ()
-        cells = zip(groups, counts["n"], counts["correct"], strict=True)
+        cells = zip(self._schema.groups, counts["n"], counts["correct"], strict=True)
         rows = (
             {"group": group, "n": n, "correct": hits, "tpr": hits / n if n else None}
             for group, n, hits in cells
@@ -129,10 +140,14 @@ class Masking:
             told = {"seconds": plain["update"]["seconds"]}
         elif kind == MessageType.QUERY:
             name, wide = f"query {request['topic']}", plain
-        elif terms.split == "validation" or (terms.split and self.withholds_results):
-            name, wide = terms.split, counts_to_sum(plain[terms.split])
-            if terms.split == "test" and self.client.experiment.model.continue_from:
-                wide["changes"] = self._changes(plain)
+            if request["topic"] == VALIDATION_SCORES:
+                wide = {
+                    "scores": [scores_to_sum(each, 2) for each in plain.get("findings") or [plain["scores"]]]
+                }
+        elif terms.split == "validation":
+            name, wide = terms.split, counts_to_sum(plain["validation"])
+        elif terms.split and self.withholds_results:
+            name, wide = terms.split, self._of_test(plain)
         else:
             raise Refusal("It tells its test results, so in a sum they would hide no other site's.")
         try:
@@ -158,10 +173,22 @@ class Masking:
             return {"abstains": str(reason)}
         return {"masked": vectors, "layouts": layouts, **told}
 
+    def _of_test(self, plain: Tree) -> Tree:
+        schema = self._schema
+        summed = results_to_sum(
+            plain | {"counts": plain["test"]},
+            has_scores=task_of(schema).has_scores,
+            findings=len(schema.classes) * (schema.task == FINDINGS),
+        )
+        return (
+            summed | {"changes": self._changes(plain)}
+            if self.client.experiment.model.continue_from
+            else summed
+        )
+
     def _changes(self, plain: Tree) -> Tree:
         """From the earlier model. A site that has none adds zeros, since all must add the same arrays."""
-        assert self.client.agreed is not None
-        count = len(compared_groups(self.client.agreed.crossed())[0])
+        count = len(compared_groups(self._schema)[0])
         found = (
             Changes.from_tree(plain["earlier"]["changes"], count)
             if "earlier" in plain

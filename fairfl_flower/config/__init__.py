@@ -172,6 +172,11 @@ class Experiment(Section):
         if self.decision and self.decision.is_fitted:
             if self.training.site_offsets:
                 raise ValueError("decision and training.site_offsets both move the threshold. Remove one")
+            if self.decision.by == "site" and self.privacy.withhold_results:
+                raise ValueError(
+                    "decision.by: site needs each site's own scores, which privacy.withhold_results keeps "
+                    "there. Remove one; a shared threshold is fitted on their sum"
+                )
             if not (self.dataset.validation_share or self.dataset.split):
                 raise ValueError("decision is fitted on validation examples. Raise dataset.validation_share")
         return self

@@ -13,10 +13,13 @@ from fairfl_flower.config.decision import DecisionSettings
 from fairfl_flower.config.targets import FINDINGS
 from fairfl_flower.datasets.names import some
 from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.secure_sums import Question
 from fairfl_flower.metrics import operating_point
 from fairfl_flower.metrics.ranking import Ranking
 from fairfl_flower.metrics.scores import ScoreCounts
+from fairfl_flower.metrics.summable import scores_from_sum
 from fairfl_flower.protocol.rule import Rule
+from fairfl_flower.protocol.sums import ALL_SITES
 from fairfl_flower.trees import Tree, Weights
 
 # The fewest validation cases on which a site gets a threshold of its own.
@@ -24,6 +27,8 @@ MIN_CASES = 10
 # Beyond these log-odds, a probability would round to 0 or 1.
 LIMIT = 35
 MORE_CASES = "Raise dataset.validation_share."
+# For the class or each finding, by site. And how many sites sent any.
+Gathered = tuple[list[dict[str, ScoreCounts]], int]
 
 
 def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
@@ -34,29 +39,15 @@ def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
 
     findings = federation.schema.classes if federation.schema.task == FINDINGS else ()
 
-    def parse(_: str, reply: Tree) -> list[ScoreCounts | None]:
-        if reply.get("withheld"):
-            return [None] * max(len(findings), 1)
-        if len(trees := reply["findings"] if findings else [reply["scores"]]) != max(len(findings), 1):
-            raise ValueError("its scores do not match the findings")
-        return [each and ScoreCounts.from_tree(each, 2) for each in trees]
-
-    requests = (
-        round.exchange.request(
-            site, MessageType.QUERY, {"model": model_for(site), "topic": VALIDATION_SCORES}
-        )
-        for site in federation.sites
-    )
-    replies = round.collect(round.exchange.send(requests), parse)
-    scores = [
-        {site: found for site, each in replies.items() if (found := each[k])}
-        for k in range(max(len(findings), 1))
-    ]
-    if silent := [site for site in federation.sites if not any(replies.get(site, ()))]:
+    if round.sums and settings.by == "shared":
+        scores, told = _summed_scores(round, max(len(findings), 1))
+    else:
+        scores, told = _each_sites_scores(round, model_for, len(findings))
+    if silent := len(federation.sites) - told:
         round.warnings.append(
-            f"decision: {len(silent)} of {len(federation.sites)} sites sent no validation scores, so the fit "
-            "leaves them out. A site sends none if privacy.min_count withholds a group, if it withholds its "
-            "results, or if it has no budget."
+            f"decision: {silent} of {len(federation.sites)} sites sent no validation scores, so the fit "
+            "leaves them out. A site sends none if privacy.min_count withholds a group, if it has no budget, "
+            "or, with by: site, if it withholds its results."
         )
     blank = Rule(positive=positive_of(settings, federation.schema))
     if findings:
@@ -65,6 +56,37 @@ def fit_decision(round: Round, model_for: Callable[[str], Weights]) -> None:
         )
     else:
         round.rule, round.rules = fit_rules(settings, blank, scores[0], round.warnings.append)
+
+
+def _each_sites_scores(round: Round, model_for: Callable[[str], Weights], findings: int) -> Gathered:
+    count = max(findings, 1)
+
+    def parse(_: str, reply: Tree) -> list[ScoreCounts | None]:
+        if reply.get("withheld"):
+            return [None] * count
+        if len(trees := reply["findings"] if findings else [reply["scores"]]) != count:
+            raise ValueError("its scores do not match the findings")
+        return [each and ScoreCounts.from_tree(each, 2) for each in trees]
+
+    requests = (
+        round.exchange.request(
+            site, MessageType.QUERY, {"model": model_for(site), "topic": VALIDATION_SCORES}
+        )
+        for site in round.federation.sites
+    )
+    replies = round.collect(round.exchange.send(requests), parse)
+    scores = [{site: found for site, each in replies.items() if (found := each[k])} for k in range(count)]
+    return scores, sum(map(any, replies.values()))
+
+
+def _summed_scores(round: Round, count: int) -> Gathered:
+    topic = VALIDATION_SCORES
+    question = Question(topic, MessageType.QUERY, lambda _: {"topic": topic}, round.model)
+    if not (total := round.try_adding_up("the validation scores", question, round.federation.sites)):
+        return [{}] * count, 0
+    found = [scores_from_sum(each, 2) for each in total.wide["scores"]]
+    told = max(int(each["sites"]) for each in total.wide["scores"])
+    return [{ALL_SITES: each} if each else {} for each in found], told
 
 
 def _for_findings(

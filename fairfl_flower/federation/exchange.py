@@ -17,6 +17,10 @@ from fairfl_flower.trees import Tree, non_finite
 Parsed = TypeVar("Parsed")
 
 
+class NoQuorum(RunFailed):
+    """Too few of the sites that were asked gave a sound reply."""
+
+
 @dataclass
 class Exchange:
     # A SealedGrid, whose node ids are positions in `sites`.
@@ -80,7 +84,7 @@ class Exchange:
                 details += "\nTraining has probably diverged. Lower training.lr."
             # Sites that refuse the experiment as it opens would refuse it on any other day too.
             refused = self.round == 0 and len(asked) - declined < needed
-            raise (Mistake if refused else RunFailed)(
+            raise (Mistake if refused else NoQuorum)(
                 f"Round {self.round}: {len(sound)} of {len(asked)} sites gave a sound reply, "
                 f"and {needed} must.{details}"
             )

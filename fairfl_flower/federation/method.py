@@ -75,19 +75,7 @@ class Method(ServerHooks, Strategy):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterator[Message]:
-        round = self.begin(server_round, arrays, config, grid)
-        self.finish_fitting(round)
-
-        def request(site: str) -> Tree:
-            rule, offsets = round.rules.get(site, round.rule), round.offsets.get(site)
-            model = self.model_for(site, round.model)
-            earlier = {"earlier": self.federation.earlier(site)} if self.federation.earlier else {}
-            return {"model": model, "offsets": offsets, "rule": rule and rule.model_dump(), **earlier}
-
-        return (
-            round.exchange.request(site, MessageType.EVALUATE, request(site))
-            for site in self.federation.sites
-        )
+        return self.test_requests(self.begin(server_round, arrays, config, grid))
 
     def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord:
         round, schema, experiment = self.round, self.federation.schema.crossed(), self.federation.experiment
@@ -163,6 +151,20 @@ class Method(ServerHooks, Strategy):
         for each in self.together:
             each.observe(round, each.with_own_extra(round.updates))
         return model
+
+    def test_requests(self, round: Round) -> Iterator[Message]:
+        self.finish_fitting(round)
+
+        def request(site: str) -> Tree:
+            rule, offsets = round.rules.get(site, round.rule), round.offsets.get(site)
+            model = self.model_for(site, round.model)
+            earlier = {"earlier": self.federation.earlier(site)} if self.federation.earlier else {}
+            return {"model": model, "offsets": offsets, "rule": rule and rule.model_dump(), **earlier}
+
+        return (
+            round.exchange.request(site, MessageType.EVALUATE, request(site))
+            for site in self.federation.sites
+        )
 
     def finish_fitting(self, round: Round) -> None:
         """Leaves in the closing round what the sites apply to the model's outputs."""

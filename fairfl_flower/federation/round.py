@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from flwr.app import Message, MessageType
 
+from fairfl_flower.datasets.names import some
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.federation.exchange import Exchange
 from fairfl_flower.federation.members import Federation
@@ -123,6 +124,14 @@ class Round:
         self.summed_over = total.sites
         return total
 
+    def try_adding_up(self, what: str, question: Question, sites: Sequence[str]) -> Total | None:
+        """For a sum that the run can do without."""
+        try:
+            return self.add_up(question, sites)
+        except RunFailed as reason:
+            self.event(None, "lost", f"{what} of {some(sites)} were not added up: {without_round(reason)}")
+            return None
+
     def collect(
         self,
         replies: Iterable[Message],
@@ -172,3 +181,8 @@ class Round:
             "events": self.exchange.events,
             "privacy": self.receipts,
         }
+
+
+def without_round(reason: RunFailed) -> str:
+    """Its first line, for an event, which names its round itself."""
+    return str(reason).partition(": ")[2].partition("\n")[0]

@@ -8,7 +8,8 @@ survivors, and never asks for a second sum of the same answers.
 """
 
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ from flwr.app import Message
 
 from fairfl_flower.datasets.names import some
 from fairfl_flower.errors import RunFailed
-from fairfl_flower.federation.exchange import Exchange
+from fairfl_flower.federation.exchange import Exchange, NoQuorum
 from fairfl_flower.protocol.payloads import LARGEST
 from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms
 from fairfl_flower.security.sealed_grid import NOT_CONNECTED, SealedGrid, needed_of
@@ -35,7 +36,7 @@ Collect = Callable[[Exchange, Iterable[Message], Callable[[str, Tree], Any], Seq
 
 
 class TooFewLeft(RunFailed):
-    """The quorum replied, but the sum's threshold was not reached. Nothing was unmasked."""
+    """This sum has lost too many sites, though there are enough for another. Nothing was unmasked."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class SecureSums:
     _prepared: Session | None = None
 
     def add_up(self, exchange: Exchange, collect: Collect, sites: Sequence[str], question: Question) -> Total:
-        """Raises TooFewLeft, or RunFailed without a quorum."""
+        """Raises TooFewLeft, or NoQuorum."""
         needed = max(MIN_SITES, needed_of(len(sites), exchange.quorum))
         for stale in self.folder.glob("*.safetensors"):
             if int(stale.name.partition("-")[0]) < exchange.round:
@@ -103,9 +104,11 @@ class SecureSums:
             return taken
 
         session = Session(**once("group", lambda: self._group(exchange, sites, needed)))
-        masked = once("masked", lambda: self._gather(exchange, collect, session, question, needed))
+        with self._lost_if_others_are_back(exchange, sites, session.roster, needed):
+            masked = once("masked", lambda: self._gather(exchange, collect, session, question, needed))
         survivors = list(masked["seconds"])
-        seeds = once("seeds", lambda: self._recover(exchange, session, survivors, question.again, needed))
+        with self._lost_if_others_are_back(exchange, sites, survivors, needed):
+            seeds = once("seeds", lambda: self._recover(exchange, session, survivors, question.again, needed))
         vectors = [np.require(each, requirements="W") for each in masked["vectors"]]
         found = {site: bytes.fromhex(seed) for site, seed in seeds["seeds"].items()}
         masks.unmask(vectors, session.group, survivors, found, masked["context"])
@@ -124,11 +127,26 @@ class SecureSums:
         """Once the run is complete."""
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _connected(self, exchange: Exchange, sites: Sequence[str]) -> list[str]:
+        connected = {exchange.sites[node] for node in self.grid.get_node_ids()}
+        return [site for site in sites if site in connected]
+
+    @contextmanager
+    def _lost_if_others_are_back(
+        self, exchange: Exchange, sites: Sequence[str], members: Sequence[str], needed: int
+    ) -> Iterator[None]:
+        """No site can join a sum late. If a member has gone for good, no resume could finish it."""
+        try:
+            yield
+        except NoQuorum as reason:
+            if len(at_hand := self._connected(exchange, sites)) >= needed and set(at_hand) - set(members):
+                raise TooFewLeft(str(reason)) from reason
+            raise
+
     def _group(self, exchange: Exchange, sites: Sequence[str], needed: int) -> Tree:
         """Steps 1 and 2, as far as earlier replies have not taken them. Only sites at hand are counted in."""
         session, self._prepared = self._prepared, None
-        connected = {exchange.sites[node] for node in self.grid.get_node_ids()}
-        at_hand = [site for site in sites if site in connected]
+        at_hand = self._connected(exchange, sites)
         if len(at_hand) < needed:
             at_hand = list(sites)
         for site in sites:

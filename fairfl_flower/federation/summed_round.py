@@ -6,16 +6,15 @@ import numpy as np
 from flwr.app import MessageType
 
 from fairfl_flower.clients.changes import compared_groups
-from fairfl_flower.datasets.names import some
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.federation.method import Method
-from fairfl_flower.federation.round import Round
+from fairfl_flower.federation.round import Round, without_round
 from fairfl_flower.federation.secure_sums import Question, TooFewLeft, Total
 from fairfl_flower.federation.updates import Update, first_mismatch
 from fairfl_flower.metrics.changes import Changes, Comparison
 from fairfl_flower.metrics.counts import GroupCounts
-from fairfl_flower.metrics.site_results import SiteResults
-from fairfl_flower.protocol.sums import ALL_SITES, counts_from_sum
+from fairfl_flower.metrics.summable import counts_from_sum, results_from_sum
+from fairfl_flower.protocol.sums import ALL_SITES
 from fairfl_flower.security.secagg.group import MIN_SITES
 from fairfl_flower.trees import Tree, Weights
 
@@ -45,7 +44,7 @@ def train_by_sums(method: Method, round: Round) -> Weights:
     try:
         total = round.add_up(question, round.selected)
     except TooFewLeft as reason:
-        round.event(None, "lost", f"{_without_round(reason)} The model is unchanged")
+        round.event(None, "lost", f"{without_round(reason)} The model is unchanged")
     else:
         round.validation = {ALL_SITES: _counts(round, total.wide["validation"])}
         round.seconds = total.seconds
@@ -85,37 +84,26 @@ def _divided(arrays: Weights, weight: float) -> Weights:
 
 
 def close_by_sums(round: Round, *, pools_tests: bool) -> None:
-    """After the test: the last model's validation counts, and the test counts that sites withhold."""
+    """After the test: the last model's validation counts, and the test results that sites withhold."""
     answered = [site for site in round.federation.sites if site in round.results or site in round.withheld]
-    if total := _closing_sum(round, "validation", answered):
+    again = pools_tests and round.withheld == answered
+    if total := _closing_sum(round, "validation", answered, again=again):
         round.validation = {ALL_SITES: _counts(round, total.wide)}
-    if pools_tests and (total := _closing_sum(round, "test", round.withheld)):
-        groups = len(round.federation.schema.crossed().groups)
-        round.results[ALL_SITES] = SiteResults(GroupCounts.from_tree(counts_from_sum(total.wide), groups))
+    if pools_tests and (total := _closing_sum(round, "test", round.withheld, again=False)):
+        round.results[ALL_SITES] = results_from_sum(total.wide, len(total.sites))
         if changes := total.wide.get("changes"):
             count = len(compared_groups(round.federation.schema.crossed())[0])
             round.comparisons[ALL_SITES] = Comparison(Changes.from_tree(changes, count), sites=total.sites)
 
 
-def _closing_sum(round: Round, split: str, sites: Sequence[str]) -> Total | None:
-    """The run's results stand without it."""
+def _closing_sum(round: Round, split: str, sites: Sequence[str], *, again: bool) -> Total | None:
     if len(sites) < MIN_SITES:
         return None
     question = Question(
-        split, MessageType.EVALUATE, lambda _: {}, terms=lambda _: {"split": split}, again=False
+        split, MessageType.EVALUATE, lambda _: {}, terms=lambda _: {"split": split}, again=again
     )
-    try:
-        return round.add_up(question, sites)
-    except RunFailed as reason:
-        round.event(
-            None, "lost", f"the {split} counts of {some(sites)} were not added up: {_without_round(reason)}"
-        )
-        return None
-
-
-def _without_round(reason: RunFailed) -> str:
-    return str(reason).partition(": ")[2].partition("\n")[0]
+    return round.try_adding_up(f"the {split} counts", question, sites)
 
 
 def _counts(round: Round, total: Tree) -> GroupCounts:
-    return GroupCounts.from_tree(counts_from_sum(total), len(round.federation.schema.groups))
+    return counts_from_sum(total, len(round.federation.schema.groups))

@@ -1,4 +1,4 @@
-"""What a request carries under secure aggregation, and the form in which counts are added up."""
+"""What a request carries under secure aggregation."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat
 
 from fairfl_flower.protocol.messages import Fields
-from fairfl_flower.trees import Tree, Weights
+from fairfl_flower.trees import Weights
 
 # The type of the messages that only move keys and shares.
 KEYS = "query.keys"
@@ -41,18 +41,3 @@ class Terms(Fields):
             digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
             digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
-
-
-def counts_to_sum(counts: Tree) -> Tree:
-    """From `GroupCounts.to_tree`, in a form that is the same at every site."""
-    return {
-        "n": np.array(counts["n"], np.int64),
-        "correct": np.array(counts["correct"], np.float64),
-        "loss": np.array(counts["loss"], np.float64),
-        "variance": counts.get("noise", 0) ** 2,
-        "withheld": np.array(counts.get("withheld", [False] * len(counts["n"])), np.int64),
-    }
-
-
-def counts_from_sum(total: Tree) -> Tree:
-    return total | {"noise": float(total["variance"]) ** 0.5}

@@ -62,11 +62,11 @@ def terms(summary: Summary) -> Iterator[str]:
         ranking = " AUC comes from noised histograms of the scores." * is_ranked
         yield f"Every count has noise in it, and the intervals allow for that.{ranking}"
     if summed := summary.secure_aggregation:
-        scores = " and validation scores" * bool(summary.decision)
+        scores = " and validation scores" * bool(summary.decision and summary.decision.by == "site")
         told = len(summed.withheld) < len(summary.sites)
         yield SUMMED + f", and so did the test results{scores} that are shown for a site" * told + "."
         if summed.withheld:
-            pooled = "include the sum of their counts" if summed.withheld_in_overall else "leave them out"
+            pooled = "include their sum" if summed.withheld_in_overall else "leave them out"
             yield f"Test results were withheld by {listed(summed.withheld)}. The overall figures {pooled}."
 
 

@@ -26,6 +26,14 @@ def privacy_warnings(experiment: Experiment, sites: Mapping[str, SiteData], sche
     privacy, composition = experiment.privacy, composition_of(experiment.strategy)
     if privacy.likelihood_epsilon is not None and not composition.releases_likelihoods:
         yield f"privacy.likelihood_epsilon does nothing: {experiment.strategy.name} sends no likelihoods."
+    if privacy.withhold_results and any(data.shares_test_set for data in sites.values()):
+        yield (
+            "privacy.withhold_results leaves this run without test results: the sites share one test set, "
+            "whose copies are never pooled. The validation curves remain."
+        )
+    for key in ("audit", "comparator") if privacy.withhold_results else ():
+        if getattr(experiment.dataset, key):
+            yield f"dataset.{key} does nothing with privacy.withhold_results: its counts stay at the sites."
     if privacy.epsilon is None:
         for key in privacy.model_dump(include={"delta", "max_grad_norm"}, exclude_defaults=True):
             yield f"privacy.{key} does nothing without privacy.epsilon: the model updates are not private."

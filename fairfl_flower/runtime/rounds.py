@@ -127,12 +127,16 @@ class RoundLoop:
                 name: np.asarray(self.model_sum[name] / self.finished, array.dtype)
                 for name, array in self.model.items()
             }
-        requests = self.strategy.configure_evaluate(round, to_record(self.model), self.briefing, self.grid)
+        if self.sums:
+            requests = self.strategy.test_requests(self._begin(round))
+        else:
+            requests = self.strategy.configure_evaluate(
+                round, to_record(self.model), self.briefing, self.grid
+            )
         self.strategy.round.exchange.events += earlier_events
         replies = self.grid.send_and_receive(requests, timeout=self.experiment.runtime.round_timeout)
         self.strategy.aggregate_evaluate(round, replies)
         if self.sums:
-            self.strategy.round.sums = self.sums
             close_by_sums(self.strategy.round, pools_tests=not self.shares_test_set)
         self.tested = dict(self.strategy.round.results)
         if self.experiment.dataset.fold:

@@ -1,6 +1,7 @@
 """The four steps on bare vectors, and the rules that a site keeps against any server."""
 
 import stat
+from itertools import product
 
 import numpy as np
 import pytest
@@ -52,11 +53,13 @@ def test_the_thresholds_are_as_documented():
     assert [threshold_for(n) for n in (2, 3, 4, 5, 6, 7, 10, 31, 500)] == [3, 3, 3, 4, 5, 5, 7, 21, 21]
 
 
-@pytest.mark.parametrize("count", [3, 4, 7, 10, 31])
-def test_no_split_story_yields_enough_shares_to_unmask_one_site(count):
-    """It would take the mask keys of all the others in the site's roster."""
-    threshold = threshold_for(count)
-    assert count * (count - threshold) < (threshold - 1) * threshold
+def test_no_split_story_yields_enough_shares_to_unmask_one_site_or_two():
+    """It would take the mask keys of the rest of their roster. A site gives up few shares of such keys."""
+    for count in range(3, groups.NEIGHBOURHOOD + 1):
+        least = threshold_for(count)
+        for targets, roster in product((1, 2), range(least, count + 1)):
+            given = targets * (roster - least) + (count - targets) * (count - least)
+            assert given < (roster - targets) * least
 
 
 @settings(max_examples=15)

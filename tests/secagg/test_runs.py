@@ -9,12 +9,14 @@ from fairfl_flower.clients.protocol import unpack
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.secagg.fixed_point import NARROW
 from fairfl_flower.spreadsheet import read_csv
-from tests.support import assert_same_weights, weights_of
+from tests.support import as_flags, assert_same_weights, weights_of
 from tests.tables.made import clinic, saved
+from tests.tasks.made import findings_settings, patients
 
 MINE = "tests.secagg.methods"
 SMALL = {"model.name": "tests.support:linear", "clients.partition": {"kind": "dirichlet", "alpha": 5}}
 SECURE = {"privacy.secure_aggregation": True}
+MASKED_FIELDS = {"masked", "layouts", "seconds", "public_keys", "sealed_shares", "unmasking_shares"}
 
 
 @pytest.fixture
@@ -89,7 +91,7 @@ def test_the_server_gets_only_masked_answers_in_one_more_exchange_a_round(quick_
         *("evaluate", "evaluate", keys),
     ]
     fields = {name for _, replies in exchanges[1:10] + exchanges[11:] for each in replies for name in each}
-    assert fields == {"masked", "layouts", "seconds", "public_keys", "sealed_shares", "unmasking_shares"}
+    assert fields == MASKED_FIELDS
     assert "validation" not in exchanges[10][1][0]
     curves = [row for row in read_csv(summary["folder"] / "history.csv") if row["n"]]
     assert [(row["round"], row["site"]) for row in curves] == [(str(k), "all sites") for k in range(4)]
@@ -128,13 +130,25 @@ def test_a_round_under_the_threshold_is_lost_and_nothing_is_unmasked(quick_run, 
         ({"clients.count": 2}, "needs 3 or more sites .* this run has 2"),
         ({"training.participation": 0.6}, "training.participation selects 2 of 3"),
         ({"privacy": {"withhold_results": True, "secure_aggregation": False}}, "hides nothing without"),
+        (
+            {"privacy.withhold_results": True, "decision": {"positive": 1, "calibrate": True, "by": "site"}},
+            "needs each site's own scores",
+        ),
     ],
-    ids=["afl", "term", "part", "undeclared", "two-sites", "participation", "withholding"],
+    ids=["afl", "term", "part", "undeclared", "two-sites", "participation", "withholding", "by-site"],
 )
 def test_what_cannot_work_is_refused_before_round_1(quick_run, tmp_path, settings, reason):
     with pytest.raises(UserError, match=reason):
         quick_run(SMALL | SECURE | settings, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_check_says_what_withholding_leaves_out(command, wards):
+    hidden = as_flags(SECURE | {"privacy.withhold_results": True})
+    assert "leaves this run without test results" in command("check", *hidden).out
+    audited = as_flags({"dataset": wards["dataset"] | {"audit": ["ward"]}, "model.name": "linear"})
+    said = command("check", *hidden, *audited).out
+    assert ("dataset.audit does nothing" in said, "without test results" in said) == (True, False)
 
 
 def test_withheld_results_are_pooled_over_sites_and_folds(wards, tmp_path):
@@ -149,15 +163,41 @@ def test_withheld_results_are_pooled_over_sites_and_folds(wards, tmp_path):
         assert [hidden["overall"]["groups"][group][key] for key in ("n", "correct", "ci")] == [
             cell[key] for key in ("n", "correct", "ci")
         ]
+    assert hidden["overall"]["auc"] == pytest.approx(plain["overall"]["auc"], abs=1e-3)
     assert not [each for each in hidden["warnings"] if "sent no results" in each]
+
+
+@pytest.mark.parametrize("task", ["label", "findings"])
+def test_a_threshold_and_the_overall_figures_come_from_sums_alone(task, wards, tmp_path, exchanges):
+    settings = wards | {"strategy.name": "fedavg", "decision": {"positive": "ill", "sensitivity": 0.8}}
+    if task == "findings":
+        rows = patients(450).assign(ward=list("abc") * 150)
+        settings |= findings_settings(saved(rows, tmp_path / "rows.csv")) | {"decision": {"sensitivity": 0.8}}
+    plain = fairfl_flower.run(settings=settings, out=tmp_path / "plain")
+    exchanges.clear()
+    hidden = fairfl_flower.run(
+        settings=settings | SECURE | {"privacy.withhold_results": True}, out=tmp_path / "hidden"
+    )
+    assert hidden["decision"]["rule"]
+    assert hidden["decision"] == plain["decision"]
+    for figure in ("auc", "brier", "sensitivity", "specificity"):
+        assert hidden["overall"][figure] == pytest.approx(plain["overall"][figure], abs=1e-3)
+    fields = {name for _, replies in exchanges[1:] for each in replies for name in each}
+    assert fields == MASKED_FIELDS | {"withheld"}
+    # One to share the first seeds, and one to unmask each of four sums.
+    assert [kind for kind, _ in exchanges].count("query.keys") == 5
     page = (hidden["folder"] / "report.html").read_text()
     assert f"{100 * plain['overall']['accuracy']:.1f}" in page
     assert "No test results" not in page
 
 
-def test_under_differential_privacy_the_noised_answers_are_summed(wards, tmp_path, exchanges):
-    summary = fairfl_flower.run(settings=wards | SECURE | {"privacy.epsilon": 50}, out=tmp_path / "run")
+@pytest.mark.parametrize("unit", ["record", "patient"])
+def test_under_differential_privacy_the_noised_answers_are_summed(unit, wards, tmp_path, exchanges):
+    for k, site in enumerate("abc"):
+        saved(clinic(90, k).assign(who=[f"{site}{row // 2}" for row in range(90)]), tmp_path / f"{site}.csv")
+    private = {"privacy.epsilon": 50, "privacy.unit": unit, "dataset.patient": "who"}
+    summary = fairfl_flower.run(settings=wards | SECURE | private, out=tmp_path / "run")
     assert not summary["events"]
-    assert all(25 < each["epsilon"] <= 50 for each in summary["privacy"].values())
+    assert all(25 < each["epsilon"] <= 50 and each["unit"] == unit for each in summary["privacy"].values())
     (update, *_) = dict(exchanges)["train"]
     assert set(update) == {"masked", "layouts", "seconds", "public_keys", "privacy"}

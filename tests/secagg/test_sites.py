@@ -8,7 +8,7 @@ from fairfl_flower import RunFailed, UserError
 from fairfl_flower.deploy.bundle import Bundle
 from fairfl_flower.deploy.oversight.approvals import Application
 from fairfl_flower.deploy.oversight.plain_words import in_plain_words
-from fairfl_flower.federation import Method, secure_sums
+from fairfl_flower.federation import Method, decision, secure_sums
 from fairfl_flower.runtime import rounds
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.security import identity
@@ -77,6 +77,18 @@ def test_a_resumed_round_keeps_its_survivors_and_is_unmasked_once(federation, mo
     assert unmasked_by(federation, "north") == [("1", 3), ("1", 3), ("2", 4), ("3", 4)]
 
 
+@pytest.mark.parametrize("step", ["_gather", "_recover"])
+def test_a_sum_that_a_lost_site_holds_up_is_given_up_once_another_is_back(federation, monkeypatch, step):
+    leaving(federation, monkeypatch, "_group", ["west"])
+    leaving(federation, monkeypatch, step, ["west", "south"])
+    with pytest.raises(RunFailed, match="2 of 3 sites gave a sound reply"):
+        federation.submit(SECURE)
+    federation.away, federation.after_round = {"south"}, lambda _: None
+    summary = federation.resume()
+    assert [each["round"] for each in summary["events"] if each["kind"] == "lost"] == [1]
+    assert unmasked_by(federation, "west") == [("2", 3), ("3", 3)]
+
+
 def test_a_server_that_starts_a_round_over_gets_no_second_sum(federation, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Method, "conclude", lambda *_: 1 / 0)
@@ -95,6 +107,16 @@ def test_a_site_sends_no_update_outside_a_sum_or_with_false_weights(federation, 
         patch.setattr(rounds, "SecureSums", lambda *_: None)
         with pytest.raises(FAILURES, match="north: Under secure aggregation it sends that only as part"):
             federation.submit(SECURE)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            decision,
+            "_summed_scores",
+            lambda round, _: decision._each_sites_scores(round, lambda _: round.model, 0),
+        )
+        with pytest.raises(FAILURES, match="north: Under secure aggregation it sends that only as part"):
+            federation.submit(
+                SECURE | {"training.rounds": 1, "decision": {"positive": "ill", "calibrate": True}}
+            )
     monkeypatch.setattr(Method.__base__, "averaging_weight", lambda _, round, site: float(site == "north"))
     with pytest.raises(FAILURES, match="south: Its weight in the sum is not its number"):
         federation.submit(SECURE)
@@ -104,7 +126,10 @@ def test_a_site_file_demands_it_and_withholds_results(federation, command):
     federation.edit("north", privacy={"secure_aggregation": True, "withhold_results": True})
     with pytest.raises(FAILURES, match=r"north: its site file demands privacy\.secure_aggregation"):
         federation.submit(PLAIN | {"runtime.quorum": 1})
-    settings = SECURE | {"training.rounds": 1, "decision": {"positive": "ill", "calibrate": True}}
+    settings = SECURE | {
+        "training.rounds": 1,
+        "decision": {"positive": "ill", "calibrate": True, "by": "site"},
+    }
     summary = federation.submit(settings)
     assert summary["secure_aggregation"] == {"withheld": ["north"], "withheld_in_overall": False}
     assert [each["accuracy"] is None for each in summary["sites"].values()] == [False, True, False, False]
@@ -127,7 +152,7 @@ def test_a_site_file_demands_it_and_withholds_results(federation, command):
     )
     assert "Each round, masked: the model as trained here" in north
     assert "could make up the other sites" in north
-    for told in ("the reader's notes", "histograms of the model's scores"):
+    for told in ("the reader's notes", "to fit the decision", "not masked: the same counts"):
         assert told in south
         assert told not in north
 

@@ -110,7 +110,7 @@ def _data(data: SiteData, dataset: DatasetSettings) -> Iterator[Row]:
 def _privacy(experiment: Experiment, site: SiteFile, ledger: Ledger) -> str:
     privacy, limits = experiment.privacy, site.privacy
     least = max(privacy.min_count, limits.min_count)
-    small = f" Groups of under {least:,} records are not reported." if least > 1 else ""
+    small = f" Groups of under {least:,} {privacy.unit}s are not reported." if least > 1 else ""
     if privacy.epsilon is None:
         return (
             f"No differential privacy: the updates and counts can reveal things about single records.{small}"
@@ -167,10 +167,17 @@ def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> 
     else:
         yield from _of_training(experiment, [each.local for each in halves.members])
         if withholds:
-            yield "At the end, masked, if two more sites withhold theirs: the counts for the test records."
+            yield f"At the end, masked, if two more sites withhold theirs: the test records' counts{scores}."
         else:
             unmasked = ", not masked" * experiment.privacy.secure_aggregation
             yield f"At the end{unmasked}: the same counts for the test records{scores}."
+    if (decision := experiment.decision) and decision.is_fitted:
+        summed = experiment.privacy.secure_aggregation and decision.by == "shared"
+        if summed or not withholds:
+            yield (
+                f"At the end{', masked' * summed}, to fit the decision: histograms of the model's scores on "
+                "the validation records."
+            )
     if not withholds:
         yield from _beside_the_test(experiment)
     if any(":" in name for name in (experiment.model.name, *(each.name for each in halves.members))):
@@ -184,8 +191,6 @@ def _beside_the_test(experiment: Experiment) -> Iterator[str]:
         yield "At the end: the earlier model's test results, and by group what each model alone gets right."
     if experiment.training.site_offsets:
         yield "At the end: an offset for each class, fitted on the validation records."
-    if experiment.decision and experiment.decision.is_fitted:
-        yield "At the end, to fit the decision: histograms of the model's scores on the validation records."
     if audited := [name for name, _ in experiment.dataset.audit_columns]:
         yield f"The values of {', '.join(audited)} that occur, and the same test results for each of them."
     if experiment.dataset.comparator:
