@@ -156,14 +156,14 @@ def lower_bound(hits, false_alarms, trials):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--csv", type=Path, default=RESULTS)
     arguments = parser.parse_args()
     records = [*((case, 1) for case in CASES), ("product", 4)]
     found = [audit(case, epsilon, arguments.steps) for case, epsilon in records]
     # A step takes longer, so there are fewer.
     patients = [(1, "record"), (1, "patient"), (4, "patient")]
-    found += [audit("product", epsilon, arguments.steps // 3, 20, unit) for epsilon, unit in patients]
+    found += [audit("product", epsilon, arguments.steps // 8, 20, unit) for epsilon, unit in patients]
     table = pd.DataFrame(found).round(3)
     table.to_csv(arguments.csv, index=False)
     print(table.to_string(index=False))
