@@ -7,9 +7,10 @@ from flwr.app import ConfigRecord, Context, Message, MessageType, RecordDict
 from flwr.clientapp import ClientApp
 
 from fairfl_flower.clients.adapter import call_client
+from fairfl_flower.clients.frozen import FrozenCopy
 from fairfl_flower.clients.gate import Gate
 from fairfl_flower.clients.masking import Masking
-from fairfl_flower.clients.protocol import DESCRIBE, Briefing
+from fairfl_flower.clients.protocol import DESCRIBE, FROZEN, Briefing
 from fairfl_flower.clients.records import Records
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.clients.state import SiteState
@@ -56,7 +57,12 @@ def answer(request: Message, context: Context) -> Message:
         records = Records(read, fold_state, experiment, limits, everyones=everyones, notes=notes)
     else:
         records = Gate(read, state, experiment, limits, halves, notes=notes)
-    client = SiteClient(site, records, fold_state, experiment, briefing.agreed, halves)
+    frozen = None
+    if briefing.frozen:
+        # Simulated sites share one copy.
+        frozen = FrozenCopy(state.folder if bundle else state.folder.parents[1], briefing.frozen)
+        frozen.receive(request.content.array_records.get(FROZEN))
+    client = SiteClient(site, records, fold_state, experiment, briefing.agreed, halves, frozen)
     if experiment.privacy.secure_aggregation or limits.secure_aggregation:
         peers = Peers(site, briefing.experiment_id, bundle.identity() if bundle else None, limits.peers)
         withholds = experiment.privacy.withhold_results or limits.withhold_results

@@ -41,8 +41,9 @@ class FrozenArrays:
 
 
 def travels_once(experiment: Experiment) -> bool:
-    """Not yet: the ClientApp does not keep them."""
-    return False
+    """A user's own method keeps the whole model: it may read the frozen layers, or thaw them."""
+    names = experiment.strategy.name, *experiment.strategy.parts
+    return experiment.model.freeze and not any(":" in name for name in names)
 
 
 # By grid, so that the folds of a run share them.
