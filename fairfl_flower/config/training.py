@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from fairfl_flower.config.reading import if_given
 from fairfl_flower.config.section import Section, Share
@@ -36,6 +36,10 @@ class TrainingSettings(Section):
     """`bfloat16` is mixed precision: weights and losses stay float32."""
     participation: Share = 1
     """The share of the sites that train in a round."""
+    validate_every: PositiveInt = if_given(1)
+    """The sites that do not train in a round validate the model only after every so many rounds, and at the
+    end. In between they get no message, so a round's time follows the sites that train. `mwr-plus` steers by
+    validation, and then sees less of it."""
     output: Literal["last", "mean"] = "last"
     """The run's model: the last round's, or the mean of all rounds'."""
     site_offsets: bool = False
@@ -62,6 +66,10 @@ class TrainingSettings(Section):
         if (passes := self.rounds * self.local_epochs) > MAX_PASSES:
             raise ValueError(f"rounds times local_epochs is {passes:,}, and the limit is {MAX_PASSES:,}")
         return self
+
+    def all_validate_in(self, round: int) -> bool:
+        """A round validates the model of the round before."""
+        return self.validate_every == 1 or (round > 1 and (round - 1) % self.validate_every == 0)
 
     def lr_in(self, round: int) -> float:
         """The step size throughout a round; the first round is 1."""

@@ -47,7 +47,7 @@ class Method(ServerHooks, Strategy):
         selected = self.choose_sites(round)
         return (
             round.exchange.request(site, MessageType.TRAIN, self.train_request(round, site, site in selected))
-            for site in self.federation.sites
+            for site in round.asked
         )
 
     def aggregate_train(
@@ -62,7 +62,7 @@ class Method(ServerHooks, Strategy):
                 return validation, None
             return validation, self._checked_update(site, validation, reply.update, spool)
 
-        sound = round.collect(replies, parse)
+        sound = round.collect(replies, parse, round.asked)
         round.validation = {site: validation for site, (validation, _) in sound.items()}
         round.updates = [update for _, update in sound.values() if update]
         round.seconds = {update.site: update.seconds for update in round.updates}

@@ -76,6 +76,14 @@ class Round:
         return {site: each.counts for site, each in self.results.items()}
 
     @property
+    def asked(self) -> list[str]:
+        """The sites that get the round's model, in order."""
+        if self.federation.experiment.training.all_validate_in(self.number):
+            return self.federation.sites
+        selected = set(self.selected)
+        return [site for site in self.federation.sites if site in selected]
+
+    @property
     def lr(self) -> float:
         return self.federation.experiment.training.lr_in(self.number)
 
