@@ -24,6 +24,8 @@ STATE_VERSION = 1
 _CHANGES = {"checkpoint": 1}
 # Matches the files that `replacing` leaves if its process is killed.
 PARTIAL_FILES = ".*.*.partial"
+# An empty state file fits in this.
+SMALLEST_STATE_BYTES = 256
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -110,6 +112,13 @@ def load_state(path: Path, kind: str | None) -> Tree:
     if not whole:
         raise Damaged(f"{damaged}. Restore it from a copy.")
     return unflatten(header["outline"], arrays)
+
+
+def is_empty_state(path: Path) -> bool:
+    """Far quicker than loading it."""
+    with path.open("rb", buffering=0) as file:
+        start = file.read(SMALLEST_STATE_BYTES)
+    return b'"outline":"{}"' in start and len(start) == 8 + int.from_bytes(start[:8], "little")
 
 
 def read_json(path: Path, model: type[Model], newest: int) -> Model | None:

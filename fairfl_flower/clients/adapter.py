@@ -2,14 +2,14 @@
 
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 
-from fairfl_flower.clients.protocol import DESCRIBE
+from fairfl_flower.clients.protocol import DESCRIBE, parts_of
 from fairfl_flower.clients.site import SiteClient
-from fairfl_flower.protocol.arrays import record_of, to_numpy
+from fairfl_flower.protocol.arrays import record_of
 
 
 def call_client(client: SiteClient, request: Message) -> Message:
-    parameters = [*map(to_numpy, request.content.array_records["arrays"].values())]
-    config = {"outline": str(request.content.config_records["fields"]["outline"])}
+    outline, parameters = parts_of(request.content)
+    config = {"outline": outline}
     message_type = request.metadata.message_type
     if message_type == MessageType.TRAIN:
         arrays, _, fields = client.fit(parameters, config)

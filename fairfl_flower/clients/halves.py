@@ -83,8 +83,11 @@ class Halves:
         elif isinstance(request, TrainRequest) and request.selected:
             told = [request.instruction, *(request.parts.get(name) for name in self.part_names)]
             given = {k: (told[k], each.local.Instruction) for k, each in enumerate(self.members)}
-        arrays, checked = model.state_dict(), []
-        parameters: Any = {name: arrays[name] for name in self.shared_parameters(model)}
+        checked = []
+        parameters: Any = {}
+        if any(form for _, form in given.values()):
+            arrays = model.state_dict()
+            parameters = {name: arrays[name] for name in self.shared_parameters(model)}
         for k, half in enumerate(self.members):
             instruction, form = given.get(k, ({}, None))
             try:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from inspect import getattr_static
 from typing import Any, ClassVar
 
 import torch
@@ -78,7 +77,10 @@ class Local:
 
     @classmethod
     def overrides(cls, *hooks: str) -> bool:
-        return any(getattr_static(cls, hook) is not getattr_static(Local, hook) for hook in hooks)
+        return any(
+            next(vars(each)[hook] for each in cls.__mro__ if hook in vars(each)) is not vars(Local)[hook]
+            for hook in hooks
+        )
 
     @property
     def lr(self) -> float:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
-from flwr.app import ConfigRecord, RecordDict
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from pydantic import BaseModel, Field
 
 from fairfl_flower.config import Experiment
@@ -50,5 +51,12 @@ def pack(tree: Mapping[str, Any]) -> RecordDict:
 
 
 def unpack(content: RecordDict) -> Tree:
-    outline = str(content.config_records["fields"]["outline"])
-    return unflatten(outline, [*map(to_numpy, content.array_records["arrays"].values())])
+    return unflatten(*parts_of(content))
+
+
+def parts_of(content: RecordDict) -> tuple[str, list[np.ndarray]]:
+    """The outline and the arrays that `pack` put in."""
+    fields, arrays = content["fields"], content["arrays"]
+    if not (isinstance(fields, ConfigRecord) and isinstance(arrays, ArrayRecord)):
+        raise ValueError("its records are of the wrong kind")
+    return str(fields["outline"]), [*map(to_numpy, arrays.values())]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairfl_flower.storage import load_state, save_state, writing
+from fairfl_flower.storage import is_empty_state, load_state, save_state, writing
 from fairfl_flower.trees import Tree
 
 _STORED = re.compile(r"(reply|memory)-(\d+).*\.safetensors|\.\w+-(\d+).*\.partial")
@@ -46,17 +46,21 @@ class SiteState:
     def recall(self, round: int) -> Tree:
         """The method's memory as it was when `round` began."""
         last = self.last_trained_before(round)
-        return {} if last is None else load_state(self.memory_file(last), "site memory")
+        if last is None or is_empty_state(file := self.memory_file(last)):
+            return {}
+        return load_state(file, "site memory")
 
     def remember(self, round: int, memory: Tree) -> None:
         # The one before stays, in case this round is run again.
         stale = sorted(earlier for earlier, _ in self._files("memory") if earlier < round)[:-1]
-        if stale and not memory and not load_state(self.memory_file(stale[-1]), "site memory"):
+        new = self.memory_file(round)
+        if stale and not memory and is_empty_state(old := self.memory_file(stale[-1])):
             # It tells only that the site trained, and a new name is far cheaper than a new file.
-            with writing(self.memory_file(round)):
-                self.memory_file(stale.pop()).replace(self.memory_file(round))
+            with writing(new):
+                old.replace(new)
+            stale.pop()
         else:
-            save_state(self.memory_file(round), "site memory", memory)
+            save_state(new, "site memory", memory)
         for earlier in stale:
             self.memory_file(earlier).unlink()
 

@@ -40,6 +40,7 @@ def _descend(
     step: Callable[[torch.optim.Optimizer], None],
 ) -> None:
     recipe, optimizer = local.experiment.training, fresh_optimizer(local, model)
+    mixed = recipe.precision == "bfloat16"
     model.train()
     for epoch in range(recipe.local_epochs):
         seed = keyed_seed(local.experiment.seed, local.site, local.round, "epoch", epoch)
@@ -48,7 +49,7 @@ def _descend(
             if draws:
                 batch = augmented(batch, local.train.schema, recipe.augment, draws)
             optimizer.zero_grad()
-            with torch.autocast(local.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"):
+            with torch.autocast(local.device.type, torch.bfloat16) if mixed else nullcontext():
                 loss = loss_of(batch)
             loss.backward()
             step(optimizer)

@@ -30,8 +30,6 @@ from fairfl_flower.runtime.workers import keep_to_one_thread
 
 # For a run that is told to stop to clear its keys away, before it is killed.
 GRACE_SECONDS = 3
-# What a run imports on first use. Each process would spend seconds on it, and count them as the method's.
-_LATE_IMPORTS = ("PIL.Image", "fairfl_flower.report.run_page")
 
 
 def run_all(
@@ -111,10 +109,14 @@ def _parallelism(experiments: Collection[Experiment], workers: int | None) -> tu
 
 
 def _import_everything(experiments: Collection[Experiment]) -> None:
+    """Each process would spend seconds on what a run needs late, and count them as the method's."""
+    from fairfl_flower.report.layout import compile_ahead
+    from fairfl_flower.report.run_page import RUN_PAGE, SHAREABLE_PAGE
+
     for experiment in experiments:
         import_for_forks(experiment)
-    for module in _LATE_IMPORTS:
-        import_module(module)
+    import_module("PIL.Image")
+    compile_ahead(RUN_PAGE, SHAREABLE_PAGE)
 
 
 def _news(receiver: Connection, process: BaseProcess) -> dict[str, Any]:

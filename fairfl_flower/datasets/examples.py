@@ -90,7 +90,7 @@ class Examples:
         """The chosen examples as the site's sensor delivers them, unscaled, on the generator's device."""
         schema, sensor, device = self.schema, self.data.sensor, generator.device
         if schema.kind == "table" or _stays_on(device, self.data.source.inputs.nbytes):
-            values = self._resident(device)[torch.from_numpy(chosen)]
+            values = self._resident(device).index_select(0, torch.from_numpy(chosen).to(device))
             in_bytes = schema.kind == "image" and values.dtype == torch.uint8
             values = values.float().div_(255) if in_bytes else values.float()
         else:

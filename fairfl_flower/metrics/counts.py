@@ -115,10 +115,12 @@ class GroupCounts:
         noise, withheld = float(tree.get("noise", 0)), np.array(tree.get("withheld", n < 0), bool)
         if not n.shape == correct.shape == loss.shape == withheld.shape == (group_count,):
             raise ValueError(f"its counts do not cover the {group_count} groups")
-        if not ((correct >= 0) & (correct <= n)).all() or noise < 0:
+        # As lists: over a few groups, NumPy's reductions take far longer.
+        hits = correct.tolist()
+        if not all(0 <= right <= size for right, size in zip(hits, n.tolist(), strict=True)) or noise < 0:
             raise ValueError("its counts are impossible")
-        if (loss < 0).any():
+        if any(each < 0 for each in loss.tolist()):
             raise ValueError("it gives a negative loss")
-        if (correct == np.rint(correct)).all():
+        if all(map(float.is_integer, hits)):
             correct = correct.astype(np.int64)
-        return cls(n, correct, loss, noise, withheld if withheld.any() else None)
+        return cls(n, correct, loss, noise, withheld if any(withheld.tolist()) else None)

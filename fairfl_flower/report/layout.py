@@ -207,8 +207,21 @@ def render(template: str, **values: Any) -> str:
     return _compiled(template).render(values)
 
 
+def compile_ahead(*templates: str) -> None:
+    """Before forking, so that each run of a comparison need not."""
+    for template in templates:
+        _compiled(template)
+    for name in _environment().list_templates():
+        _environment().get_template(name)
+
+
 @cache
 def _compiled(template: str) -> Any:
+    return _environment().from_string(template)
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=DictLoader(
             {"page": PAGE, "parts": PARTS, "results": RESULTS, "joining": JOINING, "since": SINCE}
@@ -221,4 +234,4 @@ def _compiled(template: str) -> Any:
     for each in ("counted", "interval", "listed", "percent", "plain", "share", "signed", "size", "score"):
         environment.filters[each] = getattr(formats, each)
     environment.filters |= {"heat": heat, "score_interval": formats.score_interval}
-    return environment.from_string(template)
+    return environment

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pkgutil import resolve_name
 
+import numpy as np
 import psutil
 from flwr.app import Context, RecordDict
 
@@ -30,6 +31,7 @@ def run_locally(folder: RunFolder) -> None:
     elif known_only_here(folder.experiment.model_dump_json()):
         workers = 1
     server_app = resolve_name(SERVER_APP)
+    keep_freed_memory()
     with old_objects_spared(), local_grid(CLIENT_APP, sites, workers, fork=fork) as grid:
         server_app(
             grid, Context(grid.run.run_id, SERVER_NODE, {}, RecordDict(), {"resume": str(folder.path)})
@@ -44,6 +46,14 @@ def old_objects_spared() -> Iterator[None]:
         yield
     finally:
         gc.unfreeze()
+
+
+def keep_freed_memory() -> None:
+    """glibc keeps up to twice the largest block under 32 MiB that was freed, and returns the rest.
+
+    Without this block, each training step would fault the pages of its activations in again.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def import_for_forks(experiment: Experiment) -> None:

@@ -145,7 +145,7 @@ def _copy_of(content: RecordDict) -> RecordDict:
     """Far quicker than a deep copy of the whole, for the records of a small sealed message."""
     return RecordDict(
         {
-            name: ConfigRecord(copy.deepcopy(dict(record)))
+            name: ConfigRecord({key: copy.copy(value) for key, value in record.items()})
             if isinstance(record, ConfigRecord)
             else copy.deepcopy(record)
             for name, record in content.items()

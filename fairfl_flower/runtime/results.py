@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import compress
 from operator import add
 from typing import Any
@@ -253,17 +253,26 @@ def _history(folder: RunFolder, standing: Standing) -> Iterator[Tree]:
     seconds: dict[str, float] = {}
     federation = standing.strategy.federation
     most_groups = federation.task.most_groups if federation.schema.apart else 1
+
+    @lru_cache(maxsize=4096)
+    def rates(n: tuple[int, ...], correct: tuple[float, ...], withheld: tuple[bool, ...]) -> Tree:
+        """Small sites have the same counts again and again."""
+        tree = {"n": n, "correct": correct, "loss": n} | ({"withheld": withheld} if withheld else {})
+        counts = GroupCounts.from_tree(tree, len(n))
+        return {
+            "n": counts.n.sum() // most_groups,
+            **site_metrics(counts),
+            **{f"reported_{key}": rate for key, rate in (reported_only(counts) or {}).items()},
+            "balanced_accuracy": balanced_accuracy(counts, len(federation.task.outcomes)),
+        }
+
     for journal in folder.journals(first=1):
         for site in journal["validation"] | seconds:
             trained = bool(seconds) if site == ALL_SITES else site in seconds
             row = {"round": journal["round"] - 1, "site": site, "trained": int(trained)}
             if tree := journal["validation"].get(site):
-                counts = GroupCounts.from_tree(tree, len(tree["n"]))
-                row |= {"n": counts.n.sum() // most_groups, "loss": counts.mean_loss, **site_metrics(counts)}
-                row |= {f"reported_{key}": rate for key, rate in (reported_only(counts) or {}).items()}
-                row["balanced_accuracy"] = balanced_accuracy(
-                    counts, len(standing.strategy.federation.task.outcomes)
-                )
+                row |= rates(*(tuple(tree.get(key, ())) for key in ("n", "correct", "withheld")))
+                row["loss"] = GroupCounts.from_tree(tree, len(tree["n"])).mean_loss
             yield row | {"simulated_seconds": seconds.get(site)}
         seconds = journal["seconds"]
 

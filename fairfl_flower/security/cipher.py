@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from cryptography.exceptions import InvalidTag
@@ -40,8 +41,8 @@ def new_key() -> bytes:
 
 def seal(key: bytes, address: Address, plaintext: bytes) -> bytes:
     """The box: nonce, ciphertext, tag."""
-    nonce = secrets.token_bytes(NONCE_BYTES)
-    return nonce + _cipher(key, address).encrypt(nonce, plaintext, _associated_data(address))
+    nonce, cipher = secrets.token_bytes(NONCE_BYTES), _cipher(key, address.run, address.direction)
+    return nonce + cipher.encrypt(nonce, plaintext, _associated_data(address))
 
 
 def unseal(key: bytes, address: Address, box: bytes) -> bytes:
@@ -49,16 +50,17 @@ def unseal(key: bytes, address: Address, box: bytes) -> bytes:
         raise Refused("the message is cut short")
     view = memoryview(box)
     try:
-        return _cipher(key, address).decrypt(
+        return _cipher(key, address.run, address.direction).decrypt(
             view[:NONCE_BYTES], view[NONCE_BYTES:], _associated_data(address)
         )
     except InvalidTag:
         raise Refused("the message was altered, or sealed for another key, site, round or run") from None
 
 
-def _cipher(key: bytes, address: Address) -> AESGCM:
-    purpose = f"{PROTOCOL} {address.direction}".encode()
-    return AESGCM(HKDF(SHA256(), KEY_BYTES, salt=str(address.run).encode(), info=purpose).derive(key))
+@lru_cache(maxsize=2048)
+def _cipher(key: bytes, run: int, direction: str) -> AESGCM:
+    purpose = f"{PROTOCOL} {direction}".encode()
+    return AESGCM(HKDF(SHA256(), KEY_BYTES, salt=str(run).encode(), info=purpose).derive(key))
 
 
 def _associated_data(address: Address) -> bytes:

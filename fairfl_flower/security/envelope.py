@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
@@ -14,6 +14,8 @@ CHALLENGE_BYTES = 32
 FAILURE = "failure"
 # A larger box travels as an Array, which Flower sends in parts but with twice as many HTTP requests.
 INLINE_BYTES = 4 << 20
+
+Record = TypeVar("Record")
 
 
 class Envelope(NamedTuple):
@@ -32,8 +34,8 @@ class Envelope(NamedTuple):
     @classmethod
     def from_content(cls, content: RecordDict) -> Self:
         try:
-            label = content.config_records["label"]
-            box = label["box"] if "box" in label else content.array_records["sealed"]["box"].data
+            label = _of_kind(content, ConfigRecord)["label"]
+            box = label["box"] if "box" in label else _of_kind(content, ArrayRecord)["sealed"]["box"].data
             site, sequence = label["site"], label["sequence"]
         except KeyError:
             raise Refused("the message is not sealed") from None
@@ -49,15 +51,12 @@ def proof_address(run: int, site: str, node: int, challenge: bytes) -> Address:
 
 def serialise(content: RecordDict) -> bytes:
     """A JSON header, then the arrays' own bytes."""
-    arrays = [
-        (record, name, array)
-        for record, items in content.array_records.items()
-        for name, array in items.items()
-    ]
+    records = _of_kind(content, ArrayRecord)
+    arrays = [(record, name, array) for record, items in records.items() for name, array in items.items()]
     header = {
-        "config": {name: dict(record) for name, record in content.config_records.items()},
-        "metric": {name: dict(record) for name, record in content.metric_records.items()},
-        "array": list(content.array_records),
+        "config": {name: dict(record.items()) for name, record in _of_kind(content, ConfigRecord).items()},
+        "metric": {name: dict(record.items()) for name, record in _of_kind(content, MetricRecord).items()},
+        "array": list(records),
         "items": [[record, name, a.dtype, a.shape, a.stype, len(a.data)] for record, name, a in arrays],
     }
     encoded = json.dumps(header, default=lambda raw: {"base64": b64encode(raw).decode()}).encode()
@@ -77,6 +76,11 @@ def deserialise(plaintext: bytes) -> RecordDict:
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Refused("the message is authentic but malformed") from None
     return RecordDict(records)
+
+
+def _of_kind(content: RecordDict, kind: type[Record]) -> dict[str, Record]:
+    """As `content.config_records` and the like, which take several times as long."""
+    return {name: record for name, record in content.items() if isinstance(record, kind)}
 
 
 def _config_record(values: dict[str, Any]) -> ConfigRecord:

@@ -131,12 +131,18 @@ def failure_in(record: Mapping[str, object]) -> Error:
 def _refuse_replay(credentials: Credentials, run: int, sequence: int) -> None:
     """The highest number seen is kept on disk, because a node forgets all else between messages."""
     path = credentials.folder / f"sequence-v1/{run}"
-    if path.exists():
-        with writing(path), path.open("r+b", buffering=0) as file:
-            if sequence <= int(file.read()):
-                raise Refused("the message is a replay")
+    with writing(path):
+        try:
+            with path.open("r+b", buffering=0) as file:
+                if sequence <= int(file.read(32)):
+                    raise Refused("the message is a replay")
+                if credentials.short_lived:
+                    file.seek(0)
+                    file.write(b"%d" % sequence)
+                    return
+        except FileNotFoundError:
             if credentials.short_lived:
-                file.seek(0)
-                file.write(b"%d" % sequence)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(b"%d" % sequence)
                 return
     write_atomically(path, str(sequence))

@@ -23,6 +23,15 @@ def test_it_takes_pytorchs_steps_bit_for_bit(momentum, weight_decay):
     torch.testing.assert_close(trained(SGD), trained(torch.optim.SGD), rtol=0, atol=0)
 
 
+def test_a_hook_on_its_step_is_called():
+    weight, seen = nn.Parameter(torch.ones(1)), []
+    optimizer = SGD([weight], 0.5)
+    optimizer.register_step_post_hook(lambda *_: seen.append(weight.item()))
+    weight.sum().backward()
+    optimizer.step()
+    assert seen == [0.5]
+
+
 def test_a_run_does_not_import_the_compiler(tmp_path):
     program = (
         "import sys, fairfl_flower as fairfl\n"
