@@ -1,5 +1,7 @@
 """Simulated runs under secure aggregation, beside the same runs without."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from fairfl_flower.clients.protocol import unpack
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.secagg.fixed_point import NARROW
 from fairfl_flower.spreadsheet import read_csv
-from tests.support import as_flags, assert_same_weights, weights_of
+from tests.support import ROOT, as_flags, assert_same_weights, weights_of
 from tests.tables.made import clinic, saved
 from tests.tasks.made import findings_settings, patients
 
@@ -201,3 +203,11 @@ def test_under_differential_privacy_the_noised_answers_are_summed(unit, wards, t
     assert all(25 < each["epsilon"] <= 50 and each["unit"] == unit for each in summary["privacy"].values())
     (update, *_) = dict(exchanges)["train"]
     assert set(update) == {"masked", "layouts", "seconds", "public_keys", "privacy"}
+
+
+def test_a_sum_of_version_1_is_finished_from_the_stored_steps_and_keyrings(tmp_path):
+    """It was stopped between the masked answers and the unmasking. Never regenerate it."""
+    stored = shutil.copytree(ROOT / "tests" / "fixtures" / "secure-sum-v1", tmp_path / "stored")
+    summary = fairfl_flower.resume(stored / "stopped")
+    assert not summary["events"]
+    assert_same_weights(summary, {"folder": stored / "plain"}, atol=1e-6)
