@@ -35,6 +35,7 @@ nav:
       - how-to/predict.md
       - how-to/export.md
       - how-to/evaluate.md
+      - how-to/retrain.md
   - Deploy:
       - how-to/deploy.md
       - how-to/run-a-site.md

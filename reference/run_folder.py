@@ -23,11 +23,17 @@ FILES = {
     "config.yaml": "The experiment, with every default filled in.",
     "model.safetensors": "The network's state dict.",
     "schema.json": "The model's classes, groups, feature encoding and scaling.",
+    "inputs.json": "The training inputs' means, spreads, gaps and categories, by which `predict` checks new "
+    "ones.",
+    "provenance.json": "The `date`, the `model`'s hash, the server's `software`, a digest of each site's "
+    "`data`, and the run that this one `continues` or `evaluates`.",
     "model.onnx model-raw.onnx": "What `fairfl export` writes.",
     "site-models/": "Each simulated site's own model, for a method that keeps them.",
     "sensors.safetensors": "Up to six training images through each simulated sensor.",
     "folds/": "Each fold's own run folder, after cross-validation.",
-    "checkpoints/": "The state from which the run resumes. Each file has a version and a checksum.",
+    "checkpoints/": "The state from which the run resumes. Each file has a version and a checksum. "
+    "In a simulation without privacy settings it also holds the list of who was in which split, against "
+    "which a guess at a patient's id can be tested.",
     "error.txt": "Why the run failed.",
     "flower.log": "Flower's log, with `--engine ray`.",
 }
@@ -57,7 +63,13 @@ SUMMARY = {
     "secure_aggregation": "If it was on, the sites that `withheld` their test results, and whether the sum "
     "of their counts is in `overall` (`withheld_in_overall`).",
     "folds": "After cross-validation, each fold's figures over all sites.",
-    "evaluation": "After `fairfl evaluate`, the `run` that was tested, and on which `records`.",
+    "evaluation": "After `fairfl evaluate`, the `run` that was tested, and on which `records`. For "
+    "other data, also each site's `drift`, those `left_out` as the model trained on them, and the sites "
+    "where that is `unchecked`.",
+    "continues": "With `model.continue_from`, that `run`, and whether it or one behind it trained "
+    "`without_epsilon`.",
+    "against_earlier": "With `model.continue_from`, the `verdict`, its `losers`, `winners` and those who "
+    "`may_lose`; and the `old` and `new` scores `overall`, by `groups` and by `sites`.",
     "outcome": "The method's own results.",
     "events": "The `round`, `site`, `kind` and `text` of each fault, removal or spent budget.",
     "cost": "`seconds`, `bytes_down` and `bytes_up`, and encryption's `sealing_bytes` and `sealing_seconds`.",
