@@ -131,8 +131,7 @@ def print_results(summary: dict[str, Any]) -> None:
         )
     else:
         _print_task_results(title, summary, [name for name, _ in sites])
-    print_statements(lead(results))
-    _print_since(run, results.naming.group_names)
+    print_statements([*_since(run, results.naming.group_names), *lead(results)])
     _print_privacy(run)
     for note in summary["notes"]:
         stdout.print(f"Note: {note}")
@@ -182,19 +181,16 @@ def _figure(site: "Site", metric: str) -> str:
     return f"{bound[0]} {percent(bound[1])}" if bound else percent(getattr(site, metric))
 
 
-def _print_since(run: "Summary", names: dict[str, str]) -> None:
+def _since(run: "Summary", names: dict[str, str]) -> list["Statement"]:
     from fairfl_flower.report.lead import Statement
     from fairfl_flower.report.since import drifted
 
     if against := run.against_earlier:
-        print_statements(
-            [Statement("finding", against.headline, " ".join(against.sentences(run.task, names)))]
-        )
-    if run.evaluation and run.evaluation.drift:
-        sentences = drifted(run.evaluation.drift, names) or [
-            "No site's inputs or results have clearly drifted."
-        ]
-        print_statements([Statement("fact", each) for each in sentences])
+        return [Statement("finding", against.headline, " ".join(against.sentences(run.task, names)))]
+    if not (run.evaluation and run.evaluation.drift):
+        return []
+    sentences = drifted(run.evaluation.drift, names) or ["No site's inputs or results have clearly drifted."]
+    return [Statement("fact", each) for each in sentences]
 
 
 def _print_privacy(summary: "Summary") -> None:

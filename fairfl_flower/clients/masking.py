@@ -12,13 +12,11 @@ import numpy as np
 from flwr.app import Message, MessageType
 
 from fairfl_flower.clients.adapter import call_client
-from fairfl_flower.clients.changes import compared_groups
 from fairfl_flower.clients.closing import VALIDATION_SCORES
 from fairfl_flower.clients.protocol import DESCRIBE, pack, unpack
 from fairfl_flower.clients.site import SiteClient
 from fairfl_flower.config.targets import FINDINGS
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.metrics.changes import Changes
 from fairfl_flower.metrics.summable import counts_to_sum, results_to_sum, scores_to_sum
 from fairfl_flower.privacy.failures import Refusal
 from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms
@@ -66,7 +64,7 @@ class Masking:
         elif self.withholds_results:
             reply = {"withheld": True}
             if kind == MessageType.EVALUATE:
-                self._keep_results(plain["test"])
+                self._keep_results(plain)
         else:
             reply = {key: value for key, value in plain.items() if key != "validation"}
         return Message(pack(reply | receipt), reply_to=message)
@@ -95,14 +93,21 @@ class Masking:
         )
         return plain | {"notes": (), "profile": None} | history
 
-    def _keep_results(self, counts: Tree) -> None:
-        """For the site's own operator."""
-        cells = zip(self._schema.groups, counts["n"], counts["correct"], strict=True)
-        rows = (
-            {"group": group, "n": n, "correct": hits, "tpr": hits / n if n else None}
-            for group, n, hits in cells
-        )
-        write_csv(self._folder / OWN_RESULTS, ["group", "n", "correct", "tpr"], rows)
+    def _keep_results(self, plain: Tree) -> None:
+        """For the site's own operator.
+
+        The earlier model's results are in no sum: less the earlier run's, it would be a leaving site's own.
+        """
+
+        def rates(counts: Tree) -> list[float | None]:
+            return [hits / n if n else None for n, hits in zip(counts["n"], counts["correct"], strict=True)]
+
+        groups, counts = self._schema.groups, plain["test"]
+        columns = {"group": groups, "n": counts["n"], "correct": counts["correct"], "tpr": rates(counts)}
+        if earlier := plain.get("earlier", {}).get("results"):
+            columns["earlier_tpr"] = rates(earlier["counts"])
+        rows = (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
+        write_csv(self._folder / OWN_RESULTS, list(columns), rows)
 
     def _keys(self, request: Tree) -> Tree:
         """The last step of one sum and the second of the next go in one exchange."""
@@ -175,26 +180,11 @@ class Masking:
 
     def _of_test(self, plain: Tree) -> Tree:
         schema = self._schema
-        summed = results_to_sum(
+        return results_to_sum(
             plain | {"counts": plain["test"]},
             has_scores=task_of(schema).has_scores,
             findings=len(schema.classes) * (schema.task == FINDINGS),
         )
-        return (
-            summed | {"changes": self._changes(plain)}
-            if self.client.experiment.model.continue_from
-            else summed
-        )
-
-    def _changes(self, plain: Tree) -> Tree:
-        """From the earlier model. A site that has none adds zeros, since all must add the same arrays."""
-        count = len(compared_groups(self._schema)[0])
-        found = (
-            Changes.from_tree(plain["earlier"]["changes"], count)
-            if "earlier" in plain
-            else Changes.none(count)
-        )
-        return vars(found) | {"withheld": found.withheld.astype(np.int64)}
 
     def _share_of_weight(self, terms: Terms, examples: int) -> float:
         """With all other weights 0, the sum would be one site's update."""

@@ -102,10 +102,10 @@ def input_places(old: Schema, new: Schema) -> tuple[np.ndarray, np.ndarray]:
 
 def additions(old: Schema, new: Schema) -> Iterator[str]:
     if classes := new.classes[len(old.classes) :]:
-        yield f"the classes {some(classes)}"
+        yield f"the class{'es' * (len(classes) > 1)} {some(classes)}"
     earlier = {feature.name: feature for feature in old.features}
     if columns := [each.name for each in new.features if each.name not in earlier]:
-        yield f"the columns {some(columns)}"
+        yield f"the column{'s' * (len(columns) > 1)} {some(columns)}"
     for feature in new.features:
         known = earlier[feature.name].categories if feature.name in earlier else None
         if known and (added := (feature.categories or ())[len(known) :]):

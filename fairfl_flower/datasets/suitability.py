@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from fairfl_flower.config.targets import FINDINGS
-from fairfl_flower.datasets.disagreements import disagreements
+from fairfl_flower.datasets.disagreements import Disagreement, disagreements
 from fairfl_flower.datasets.names import column_key, places, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.schema import Description, Schema, agree_on_groups, require_alike
@@ -23,15 +23,25 @@ def unfamiliar(schema: Schema, descriptions: Mapping[str, Description]) -> list[
 
 
 def shifts(trained_on: Mapping[str, Description], descriptions: Mapping[str, Description]) -> list[str]:
-    """Inputs that seem to be in another unit than in training, or never to have been recorded."""
-    earlier = {f"{site} in training": view for site, view in trained_on.items()}
-    views = {
-        site: view.model_copy(update={"attributes": ()}) for site, view in {**earlier, **descriptions}.items()
-    }
+    """Inputs that seem to be in another unit than in training, or never to have been recorded.
+
+    Where today's sites disagree among themselves, the check across sites has said so already.
+    """
+
+    def among(views: Mapping[str, Description]) -> dict[tuple[str, str], Disagreement]:
+        bare = {site: view.model_copy(update={"attributes": ()}) for site, view in views.items()}
+        return {(each.kind, each.column): each for each in disagreements(bare, label=None)}
+
+    if not (earlier := {f"{site} in training": view for site, view in trained_on.items()}):
+        return []
+    then, now = among(earlier), among(descriptions)
     return [
         each.text
-        for each in (disagreements(views, label=None) if earlier else ())
-        if each.kind in ("scale", "constant") and descriptions.keys() & each.sites
+        for key, each in among({**earlier, **descriptions}).items()
+        if each.kind in ("scale", "constant")
+        and key not in now
+        # If today's sites are the larger part, it is those of training that seem to depart.
+        and (descriptions.keys() & each.sites or (each.kind == "scale" and key not in then))
     ]
 
 

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from flwr.app import MessageType
 
-from fairfl_flower.clients.changes import compared_groups
 from fairfl_flower.errors import RunFailed
 from fairfl_flower.federation.method import Method
 from fairfl_flower.federation.round import Round, without_round
 from fairfl_flower.federation.secure_sums import Question, TooFewLeft, Total
 from fairfl_flower.federation.updates import Update, first_mismatch
-from fairfl_flower.metrics.changes import Changes, Comparison
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.summable import counts_from_sum, results_from_sum
 from fairfl_flower.protocol.sums import ALL_SITES
@@ -91,9 +89,6 @@ def close_by_sums(round: Round, *, pools_tests: bool) -> None:
         round.validation = {ALL_SITES: _counts(round, total.wide)}
     if pools_tests and (total := _closing_sum(round, "test", round.withheld, again=False)):
         round.results[ALL_SITES] = results_from_sum(total.wide, len(total.sites))
-        if changes := total.wide.get("changes"):
-            count = len(compared_groups(round.federation.schema.crossed())[0])
-            round.comparisons[ALL_SITES] = Comparison(Changes.from_tree(changes, count), sites=total.sites)
 
 
 def _closing_sum(round: Round, split: str, sites: Sequence[str], *, again: bool) -> Total | None:

@@ -110,8 +110,6 @@ class Comparison:
     changes: Changes
     # Its test results, for their AUC. A private site has no budget for them.
     results: SiteResults | None = None
-    # If it is the secure sum of several sites' comparisons.
-    sites: Sequence[str] = ()
 
     def to_tree(self) -> Tree:
         return {"changes": self.changes.to_tree(), "results": self.results and self.results.to_tree()}

@@ -22,6 +22,10 @@ MIXED = (
     "Earlier runs at {} protected records, so the ε of all runs there holds only for a patient with one "
     "record."
 )
+CARRIED = (
+    "This model continues one that trained without differential privacy. No ε protects the records that it "
+    "trained on then."
+)
 SEALED = (
     "Messages between the sites and the server were sealed with AES-256-GCM. That hides them from "
     "whoever carries them, but not from the server."
@@ -55,6 +59,7 @@ def terms(summary: Summary) -> Iterator[str]:
         if mixed := [name for name, total in totals.items() if total and total.unit == "record"]:
             yield MIXED.format(listed(mixed))
         yield f"Covered, in one total for each site: its {listed(covered, 20)}."
+        yield from _of_earlier_runs(summary)
     if public := dict.fromkeys(what for each in sites for what in each.public):
         yield f"Taken as public: {'; '.join(public)}."
     if any(site.count_noise for site in summary.sites.values()):
@@ -68,6 +73,21 @@ def terms(summary: Summary) -> Iterator[str]:
         if summed.withheld:
             pooled = "include their sum" if summed.withheld_in_overall else "leave them out"
             yield f"Test results were withheld by {listed(summed.withheld)}. The overall figures {pooled}."
+
+
+def _of_earlier_runs(summary: Summary) -> Iterator[str]:
+    """A continued model holds what those runs learned, so this run's ε alone would mislead."""
+    if summary.continues is None:
+        return
+    totals = [each.all_runs for each in summary.privacy.values() if each.all_runs and each.all_runs.runs > 1]
+    if totals:
+        epsilon, delta = max(each.epsilon or 0 for each in totals), max(each.delta for each in totals)
+        yield (
+            "This model continues an earlier one, so what counts for a record is the total over its site's "
+            f"runs. At these sites that is at most ε = {epsilon:.3g}, with δ = {delta:g}."
+        )
+    if summary.continues.without_epsilon:
+        yield CARRIED
 
 
 def incomplete(summary: Summary) -> str | None:

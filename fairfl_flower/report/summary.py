@@ -168,6 +168,11 @@ class Evaluation(BaseModel):
     drift: dict[str, Drift] = {}
 
 
+class Continues(BaseModel):
+    run: str
+    without_epsilon: bool
+
+
 class Summary(BaseModel):
     status: Literal["completed", "failed"]
     error: str | None
@@ -198,6 +203,7 @@ class Summary(BaseModel):
     decision: Decision | None = None
     folds: list[Any] = []
     evaluation: Evaluation | None = None
+    continues: Continues | None = None
     against_earlier: AgainstEarlier | None = None
 
     @property

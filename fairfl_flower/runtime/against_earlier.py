@@ -9,11 +9,8 @@ from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.federation.round import Round
 from fairfl_flower.metrics.changes import judged
 from fairfl_flower.metrics.site_results import SiteResults
-from fairfl_flower.protocol.sums import ALL_SITES
 from fairfl_flower.tasks import task_of
 from fairfl_flower.trees import Tree
-
-WITHHOLDING = "the sites that withhold their results"
 
 
 def against_earlier(closing: Round, unlisted: Sequence[str], *, copies: bool) -> Tree:
@@ -25,9 +22,6 @@ def against_earlier(closing: Round, unlisted: Sequence[str], *, copies: bool) ->
         if (reason := _why_left_out(site, closing, unlisted))
     }
     used = [site for site in closing.federation.sites if site not in left_out]
-    if (summed := compared.get(ALL_SITES)) and summed.sites and not set(summed.sites) & set(unlisted):
-        compared, used = compared | {WITHHOLDING: summed}, [*used, WITHHOLDING]
-        left_out = {site: reason for site, reason in left_out.items() if site not in summed.sites}
     found = judged({site: compared[site].changes for site in used}, *compared_groups(schema), copies=copies)
 
     def auc(chosen: Sequence[str]) -> Tree | None:

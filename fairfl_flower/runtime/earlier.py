@@ -79,6 +79,12 @@ class EarlierRun:
     def has_global_model(self) -> bool:
         return self.summary.get("has_global_model", True)
 
+    @property
+    def is_unprotected(self) -> bool:
+        """Whether it, or any run behind it, trained without `privacy.epsilon`."""
+        behind = self.summary.get("continues", {}).get("without_epsilon", False)
+        return self.folder.experiment.privacy.epsilon is None or behind
+
     @cached_property
     def lineage(self) -> Lineage:
         if provenance := read_provenance(self.path):
@@ -132,7 +138,7 @@ class EarlierRun:
         changes = [
             f"{title} {some(names)}."
             for title, names in (
-                ("It has gained", list(additions(self.schema, schema))),
+                ("New to it:", list(additions(self.schema, schema))),
                 ("Joined:", [site for site in descriptions if site not in before]),
                 ("Left:", [site for site in before if site not in descriptions]),
             )
@@ -156,16 +162,17 @@ class EarlierRun:
             )
         yield from losses(self.schema, schema, descriptions)
         yield from shifts(self.folder.descriptions, descriptions)
-        if experiment.privacy.epsilon is not None and self.folder.experiment.privacy.epsilon is None:
+        if experiment.privacy.epsilon is not None and self.is_unprotected:
             yield (
-                f"The model of {self.path} was trained without privacy.epsilon, and this one carries what it "
-                "learned. Epsilon covers only what this run adds, so it does not protect that run's patients."
+                f"The model of {self.path} has trained without privacy.epsilon, and this one carries what it "
+                "learned. Epsilon covers only what this run adds, so it does not protect those patients."
             )
 
 
 WHY_UNLISTED = (
-    "That takes the run's list of them, or for a run that kept none, its data unchanged where it was; and "
-    "dataset.patient, or else rows that differ from each other and still have the model's columns."
+    "That takes the run's list of its patients. A missing list can be made again only while that run's data "
+    "is unchanged. Without dataset.patient, the rows must also differ from each other and still have "
+    "the model's columns."
 )
 
 

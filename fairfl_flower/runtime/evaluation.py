@@ -29,6 +29,7 @@ from fairfl_flower.trees import Tree
 
 KIND = "evaluation"
 TEST_ALL = "To test on all the records anyway, add --set dataset.test_share=1."
+SAME_IDS = "If these are other people with the same ids, start each id with its site's name."
 ON_TEST_SPLIT = "The model of {run} was tested, with no training, on the test split that it held out."
 FLATTERED = "{sites} helped to train this model. Records that it trained on flatter these results."
 _MODELS: dict[str, type[BaseModel]] = {"origin": Origin, "lineage": Lineage, "usual": Usual}
@@ -89,8 +90,7 @@ class Evaluation:
         if self.lineage and not any(view.examples or view.privacy for view in descriptions.values()):
             raise UserError(
                 f"The model of {self.run} trained on every patient in this data, so none is left to test "
-                "it. If these are other people with the same ids, start each id with its site's name. "
-                f"{TEST_ALL}"
+                f"it. {SAME_IDS} {TEST_ALL}"
             )
         return replace(self.fitted, schema=regrouped(self.fitted.schema, descriptions))
 
@@ -117,13 +117,15 @@ class Evaluation:
             if each["records"]
         ]
         if counts:
-            yield f"Left out, as they helped to train the model: {some(counts)}."
+            others = any(each["patients"] for site, each in told.items() if site not in self.results)
+            yield f"Left out, as they helped to train the model: {some(counts)}." + f" {SAME_IDS}" * others
         if silent := [site for site, each in told.items() if each["records"] is None]:
             yield f"{some(silent)} left out any patients who helped to train it, but withheld how many."
-        if self.usual is None or (
-            self.usual.filled is None and not self.usual.noised and not self.trained_on
-        ):
-            yield f"{self.run} has no record of its inputs but their scaling, so less drift is shown."
+        if self.usual is None or (self.usual.filled is None and not self.usual.noised):
+            yield (
+                f"{self.run} has no full record of its inputs, so drift in their categories, or in an "
+                "image's or signal's contrast and grain, may go unseen."
+            )
 
     def left_out(self, descriptions: Mapping[str, Description]) -> dict[str, Tree]:
         """Of the sites that could tell whom the model trained on."""

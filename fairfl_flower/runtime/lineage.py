@@ -1,7 +1,7 @@
 """What a run leaves for those that come after it: its inputs, provenance, lists and ledgers."""
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from itertools import chain
@@ -16,7 +16,15 @@ from fairfl_flower.datasets.splitting.splits import SiteData
 from fairfl_flower.federation.round import Round
 from fairfl_flower.privacy.accounting import whole_budget
 from fairfl_flower.privacy.ledger import LEDGER_FILE, Ledger
-from fairfl_flower.provenance import PROVENANCE, Lineage, Origin, Provenance, model_name, origin_of
+from fairfl_flower.provenance import (
+    PROVENANCE,
+    Lineage,
+    Origin,
+    Provenance,
+    model_name,
+    origin_of,
+    read_provenance,
+)
 from fairfl_flower.runtime.against_earlier import against_earlier
 from fairfl_flower.runtime.earlier import EarlierRun, unlisted_sites
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -43,6 +51,7 @@ def leave_records(
     if sites and is_whole:
         _keep_for_simulated_sites(folder, sites, earlier)
     if earlier:
+        summary["continues"] = {"run": str(earlier.path), "without_epsilon": earlier.is_unprotected}
         summary["notes"][:0] = earlier.notes(schema, descriptions)
         summary["warnings"] += earlier.warnings(schema, descriptions, experiment, folder.is_deployed)
     if earlier and is_whole:
@@ -76,24 +85,35 @@ def write_provenance(
 
 def _digests(folder: RunFolder, descriptions: Mapping[str, Description]) -> dict[str, str | None]:
     """Under privacy.epsilon there are none: even a keyed one would show that a record has come or gone."""
-    privacy = folder.experiment.privacy
-    if folder.is_deployed or privacy.epsilon is not None:
+    if folder.is_deployed or folder.experiment.privacy.epsilon is not None:
         return {site: view.history.digest if view.history else None for site, view in descriptions.items()}
-    promises = privacy.model_dump(exclude_defaults=True, exclude={"delta", "max_grad_norm"})
     sites = simulated_sites(folder.experiment)
-    return {site: digest_of(sites[site], cache_root() if promises else None) for site in descriptions}
+    key_folder = cache_root() if _promises_privacy(folder) else None
+    return {site: digest_of(sites[site], key_folder) for site in descriptions}
+
+
+def _promises_privacy(folder: RunFolder) -> bool:
+    """Then nothing in the folder may let a guess at a record be tested."""
+    privacy = folder.experiment.privacy
+    return bool(privacy.model_dump(exclude_defaults=True, exclude={"delta", "max_grad_norm"}))
 
 
 def _keep_for_simulated_sites(
     folder: RunFolder, sites: Mapping[str, SiteData], earlier: EarlierRun | None
 ) -> None:
     """Their own folders go when the run completes. A deployed site's never does."""
-    inherited = rosters.roster_of(earlier.path) if earlier else []
+    listings: Iterable[rosters.Listing] = rosters.listings_of(sites.values(), folder.experiment_id)
     if folder.experiment.privacy.epsilon is not None:
-        own = (rosters.read_roster(state.folder / rosters.ROSTER) for state in folder.simulated_states)
-        rosters.enrol_apart(folder.path, chain(*own, inherited))
+        # They drew their splits in secret.
+        listings = chain(
+            *(rosters.read_roster(each.folder / rosters.ROSTER) for each in folder.simulated_states)
+        )
+    inherited = rosters.roster_of(earlier.path) if earlier else []
+    # A private run's list stays out of the folders of those that continue it.
+    was_apart = earlier and read_provenance(earlier.path) and not rosters.in_run_folder(earlier.path).exists()
+    if _promises_privacy(folder) or (inherited and was_apart):
+        rosters.enrol_apart(folder.path, chain(listings, inherited))
     else:
-        listings = rosters.listings_of(sites.values(), folder.experiment_id)
         rosters.enrol(rosters.in_run_folder(folder.path), chain(listings, inherited))
     files = {site: folder.simulated_sites / str(number) / LEDGER_FILE for number, site in enumerate(sites)}
     ledgers = _ledgers_of(earlier) | {site: file.read_text() for site, file in files.items() if file.exists()}

@@ -151,9 +151,9 @@ def require_privacy_cover(experiment: Experiment) -> None:
         plan_statistics(experiment, halves.planned)
 
 
-def gather_notes(descriptions: Mapping[str, Description]) -> list[str]:
+def gather_notes(descriptions: Mapping[str, Description], schema: Schema) -> list[str]:
     """For the report."""
-    return [*sites_notes(descriptions), *rare_as_told(descriptions)]
+    return [*sites_notes(descriptions), *rare_as_told(descriptions, schema)]
 
 
 def sites_notes(descriptions: Mapping[str, Description]) -> list[str]:

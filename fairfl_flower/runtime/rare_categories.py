@@ -7,15 +7,14 @@ from fairfl_flower.config.privacy import PrivacySettings
 from fairfl_flower.datasets.limits import MIN_ROWS_TOLD
 from fairfl_flower.datasets.names import column_key, fold, in_order, some
 from fairfl_flower.datasets.profiles import rare_categories
-from fairfl_flower.datasets.schema import Description, Schema, agree
+from fairfl_flower.datasets.schema import Description, Schema
 from fairfl_flower.datasets.splitting.splits import SiteData
 
 _EFFECT = "Such rows are kept, but the model cannot tell which category they are in."
 
 
-def rare_as_told(descriptions: Mapping[str, Description]) -> Iterator[str]:
+def rare_as_told(descriptions: Mapping[str, Description], schema: Schema) -> Iterator[str]:
     """For the report. No site names a rare category."""
-    schema = agree(descriptions)
     known = {column_key(each.name): each for each in schema.features if each.categories}
     if known and any(view.privacy for view in descriptions.values()):
         yield _under_noise(schema)

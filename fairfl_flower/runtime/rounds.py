@@ -194,7 +194,10 @@ class RoundLoop:
             tested=self.tested,
             rounds_completed=max(self.finished, 0),
             shared_test_set=self.shares_test_set,
-            notes=[*gather_notes(self.descriptions), *left_out_notes(self.folder)],
+            notes=[
+                *gather_notes(self.descriptions, self.strategy.federation.schema),
+                *left_out_notes(self.folder),
+            ],
             receipts={site: each.privacy for site, each in self.descriptions.items() if each.privacy},
             cost={"seconds": time.monotonic() - self.started, **asdict(self.grid.traffic)},
         )

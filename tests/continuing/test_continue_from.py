@@ -15,10 +15,15 @@ from fairfl_flower.datasets.splitting.rosters import in_run_folder
 from fairfl_flower.models import get_weights
 from fairfl_flower.models.growth import Growth
 from fairfl_flower.models.unet import unet
+from fairfl_flower.runtime.lineage import LEDGERS
+from fairfl_flower.storage import load_state
 from tests.continuing.quarters import STILL, places_in, places_of, risks, run, settings_for, shuffled, stays
-from tests.support import assert_same_weights
+from tests.support import ROOT, assert_same_weights
+from tests.tables.made import saved
+from tests.tasks.made import findings_settings, patients
 
 OLD, ADDED = stays(400, 0), stays(120, 1, places=("south", "west"))
+PRIVATE = {"privacy.epsilon": 40, "training.rounds": 1, "strategy.name": "fedavg", "training.batch_size": 500}
 
 
 def changed(table):
@@ -53,7 +58,7 @@ def test_before_any_training_it_predicts_as_the_old_model_did(recipe, tmp_path):
     assert before.p_ill.std() > 0.1
     np.testing.assert_allclose(after[before.columns], before, atol=1e-3)
     assert new["against_earlier"]["sites"]["north"]["overall"]["change"] == 0
-    assert "the columns pulse, Another in 'sex'. Joined: west." in new["notes"][0]
+    assert "the column pulse, Another in 'sex'. Joined: west." in new["notes"][0]
 
 
 def test_a_column_that_is_gone_counts_as_missing(first, tmp_path):
@@ -201,15 +206,9 @@ def test_a_private_run_keeps_its_secret_splits_and_its_ledger(tmp_path, monkeypa
     monkeypatch.setattr(
         gate, "listings_of", lambda sites, run: listings_of(drawn.extend(sites) or sites, run)
     )
-    private = {
-        "privacy.epsilon": 40,
-        "training.rounds": 1,
-        "strategy.name": "fedavg",
-        "training.batch_size": 500,
-    }
     table, more = stays(900, 0, ["north"]), stays(100, 1, ["north"])
-    old = run(table, tmp_path / "q1", settings=private)
-    new = run(shuffled(table, more), tmp_path / "q2", old, private)
+    old = run(table, tmp_path / "q1", settings=PRIVATE)
+    new = run(shuffled(table, more), tmp_path / "q2", old, PRIVATE)
     before, after = (
         {k: set(data.source.details.stay.iloc[v]) for k, v in data.rows.items()} for data in drawn
     )
@@ -223,3 +222,53 @@ def test_a_private_run_keeps_its_secret_splits_and_its_ledger(tmp_path, monkeypa
     assert not list(new["folder"].rglob("roster*"))
     assert json.loads((new["folder"] / "provenance.json").read_text())["data"] == {"north": None}
     assert not any("records were in an earlier run" in note for note in new["notes"])
+    card = (new["folder"] / "model-card.md").read_text()
+    assert f"at most ε = {spent['all_runs']['epsilon']:.3g}" in card
+    assert "No ε protects" not in card
+    # Nor does the list reach the folder of a later run that promises nothing.
+    assert not list(run(table, tmp_path / "q3", new)["folder"].rglob("roster*"))
+
+
+def test_no_later_epsilon_protects_whom_an_exact_run_trained_on(first, tmp_path):
+    table, summary = stays(900, 1, ["north"]), first
+    for name in ("q2", "q3"):
+        summary = run(table, tmp_path / name, summary, PRIVATE)
+    assert any("has trained without privacy.epsilon" in each for each in summary["warnings"])
+    assert "No ε protects" in (summary["folder"] / "model-card.md").read_text()
+
+
+def test_a_table_that_has_changed_its_unit_everywhere_gets_one_warning(first, tmp_path):
+    table = stays(400, 1, ["north", "south", "west", "east"])
+    for heavier in (table.place != "", table.place == "west"):
+        changed = table.assign(weight=table.weight.mask(heavier, table.weight * 1000))
+        settings = settings_for(changed, tmp_path / "q2.csv") | {"model.continue_from": first["folder"]}
+        warnings = fairfl_flower.check(settings=settings)["warnings"]
+        assert sum(each.startswith("'weight' has mean") for each in warnings) == 1
+
+
+def test_findings_go_by_name_and_may_come_and_go(tmp_path):
+    table = patients()
+    settings = findings_settings(saved(table, tmp_path / "chest.csv")) | {"training.rounds": 1}
+    before = {"dataset.findings": ["oedema", "mass"], "dataset.drop": ["effusion"]}
+    after = {"dataset.findings": ["effusion", "mass"], "dataset.drop": ["oedema"]}
+    old = fairfl_flower.run(settings=settings | before, out=tmp_path / "q1")
+    settings |= after | STILL | {"model.continue_from": old["folder"]}
+    new = fairfl_flower.run(settings=settings, out=tmp_path / "q2")
+    np.testing.assert_allclose(risks(new, table), risks(old, table).assign(p_effusion=0), atol=1e-3)
+    assert any("earlier model's classes oedema" in each for each in new["warnings"])
+
+
+def test_the_first_version_of_a_runs_records_still_opens(tmp_path):
+    """Never regenerate the fixture. Its data has moved, so only the stored list can give the splits."""
+    stored = ROOT / "tests" / "fixtures" / "lineage-v1"
+    table, then = pd.read_csv(stored / "stays.csv"), json.loads((stored / "provenance.json").read_text())
+    new = run(shuffled(table), tmp_path / "q2", {"folder": stored}, STILL | {"seed": 7})
+    tested = json.loads((stored / "summary.json").read_text())["sites"]["north"]
+    assert "60 records were in an earlier run" in new["notes"][1]
+    assert new["sites"]["north"]["brier"] == pytest.approx(tested["brier"])
+    now = json.loads((new["folder"] / "provenance.json").read_text())
+    assert (now["data"], now["continues"]["date"]) == (then["data"], then["date"])
+    ledgers = [load_state(each / "checkpoints" / LEDGERS, "ledgers") for each in (stored, new["folder"])]
+    assert ledgers[0]["north"] == ledgers[1]["north"]
+    # The scaling alone would not flag it.
+    assert fairfl_flower.predict(stored, table.head(1).assign(age=-1))[0]["flags"] == "out of range: age"

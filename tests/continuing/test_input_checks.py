@@ -92,6 +92,12 @@ def test_each_odd_row_is_flagged_and_no_other(check):
     assert (checked.flags, checked.warnings) == (odd + [""] * 36, [])
 
 
+def test_one_empty_row_is_no_shift_of_its_columns(check):
+    new = ward(3, 1)
+    new.loc[0, new.columns[:4]] = np.nan
+    assert (check(new).flags, check(new).warnings) == (["mostly missing", "", ""], [])
+
+
 def test_a_category_that_each_small_site_holds_too_rarely_is_ordinary():
     table = ward(600, 0)
     table.loc[::12, "unit"] = [f"unit {k % 25}" for k in range(50)]

@@ -133,9 +133,8 @@ def test_small_groups_and_withheld_sites_stay_hidden(first, tmp_path):
         assert new["against_earlier"]["sites"][site]["withheld_groups"] == results["withheld_groups"] != []
     secure = {"privacy": {"secure_aggregation": True, "withhold_results": True}}
     new = run(table, tmp_path / "summed", first, secure, groups=["sex"])
-    assert list(new["against_earlier"]["sites"]) == ["the sites that withhold their results"]
-    for group, cell in new["overall"]["groups"].items():
-        assert new["against_earlier"]["groups"][group]["new"] == pytest.approx(cell["tpr"])
+    assert (new["against_earlier"]["verdict"], new["against_earlier"]["sites"]) == ("unknown", {})
+    assert not list(new["folder"].rglob("roster*"))
     assert not any("records were in an earlier run" in note for note in new["notes"])
     assert "hmac" in json.loads((new["folder"] / "provenance.json").read_text())["data"]["north"]
 

@@ -8,6 +8,7 @@ import fairfl_flower
 from fairfl_flower.datasets.splitting.rosters import ROSTER
 from fairfl_flower.deploy import submit
 from fairfl_flower.evaluation import plan
+from fairfl_flower.spreadsheet import read_csv
 from tests.continuing.quarters import shuffled, stays
 from tests.deploy.in_process import InProcess
 from tests.tables.made import saved
@@ -73,3 +74,17 @@ def test_a_site_with_a_budget_goes_on_counting_with_its_own_model(federation):
     compared = new["against_earlier"]["overall"]
     assert compared["old"] == pytest.approx(old["overall"]["balanced_accuracy"], abs=0.06)
     assert compared["old"] > 0.7
+
+
+def test_a_site_that_withholds_its_results_compares_the_models_for_itself(tmp_path, monkeypatch):
+    federation = InProcess(tmp_path, monkeypatch, ["site-0", "site-1", "site-2"], simulated=True)
+    federation.edit("site-0", privacy={"secure_aggregation": True, "withhold_results": True})
+    recipe = {"model.name": "linear", "training.rounds": 1, "privacy.secure_aggregation": True}
+    recipe |= {"clients.count": 3, "clients.devices": None, "strategy.name": "fedavg"}
+    old = federation.submit(recipe)
+    (file,) = federation.bundle("site-0").glob("state/*/test-results.csv")
+    new = federation.submit(recipe | {"model.continue_from": old["folder"], "training.lr": 1})
+    assert new["against_earlier"]["left_out"] == {"site-0": "the test results are withheld"}
+    (later,) = set(federation.bundle("site-0").glob("state/*/test-results.csv")) - {file}
+    then, now = read_csv(file), read_csv(later)
+    assert [row["tpr"] for row in then] == [row["earlier_tpr"] for row in now] != [row["tpr"] for row in now]

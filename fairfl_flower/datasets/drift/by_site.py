@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from fairfl_flower.datasets.drift.usual import Usual
+from fairfl_flower.datasets.names import fold
 from fairfl_flower.datasets.traits import LOGARITHMIC
 from fairfl_flower.trees import Tree
 
@@ -53,8 +54,9 @@ def _moves(then: Usual, now: Usual, rows: tuple[int, int], is_table: bool) -> It
             yield of_share(name, "missing", then.gaps[name].overall, gaps.overall)
     for name, categories in now.categories.items():
         if categories.shares and name in then.categories and (shares := then.categories[name].shares):
+            old, new = ({fold(k): share for k, share in own.items()} for own in (shares, categories.shares))
             each = (
-                of_share(f"{name} = {level}", "share", shares.get(level, 0), categories.shares.get(level, 0))
+                of_share(f"{name} = {level}", "share", old.get(fold(level), 0), new.get(fold(level), 0))
                 for level in shares | categories.shares
             )
             yield max(each, key=lambda found: abs(found["size"]))

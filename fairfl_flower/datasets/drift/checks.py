@@ -60,7 +60,7 @@ class Checked:
         from fairfl_flower.datasets.tables.encoding import numbers_in
 
         filled, measured = np.zeros((2, len(frame)), np.int64)
-        numbers = {}
+        numbers, empty = {}, {}
         for feature in schema.features:
             name, column = feature.name, frame[find_column(frame, feature.name, "INPUT")]
             if feature.categories is None:
@@ -81,13 +81,18 @@ class Checked:
                     )
                 self.warnings += _of_unseen(feature, [levels[k] for k in new], unseen, usual.categories[name])
             filled += known
-            self.warnings += shifts.of_gaps(name, int((~known).sum()), len(frame), usual.gaps.get(name))
+            empty[name] = ~known
         self.warnings += shifts.of_columns(numbers, usual.numbers, usual.noised)
         columns, complete = len(schema.features), sum(not each.flags_missing for each in schema.features)
         sparsest = max(complete, columns / 8) if usual.filled is None else usual.filled
         is_sparse = (2 * filled < columns) & (filled < SPARSER * sparsest)
         is_unmeasured = (measured == 0) & (2 * len(usual.numbers) >= columns)
-        self._flag(is_sparse | is_unmeasured | (filled == 0), MOSTLY_MISSING)
+        self._flag(is_blank := is_sparse | is_unmeasured | (filled == 0), MOSTLY_MISSING)
+        # A stray empty row says nothing about its columns.
+        counted = ~is_blank if is_blank.sum() < shifts.FEWEST_OUT_OF_RANGE else np.ones_like(is_blank)
+        for name, cells in empty.items():
+            gaps = int(cells[counted].sum())
+            self.warnings += shifts.of_gaps(name, gaps, int(counted.sum()), usual.gaps.get(name))
 
     def _arrays(self, schema: Schema, usual: Usual, raw: Any) -> None:
         step, parts, counts = max(CHUNK_VALUES // int(np.prod(schema.shape)), 1), [], []

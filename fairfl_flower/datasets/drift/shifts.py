@@ -69,7 +69,7 @@ def _of_measured(name: str, values: np.ndarray, usual: Numbers, noised: bool) ->
 
 
 def of_gaps(name: str, empty: int, rows: int, usual: Gaps | None) -> Iterator[str]:
-    if usual is None:
+    if usual is None or not empty:
         return
     worst = usual.at_worst_site
     if not worst and empty >= LEAST_SHARE * rows:

@@ -205,9 +205,9 @@ def _categories(present: Sequence[tuple[Description, Column]], noised: bool) -> 
     ]
     if not told:
         return Categories(rare=NOISED_RARE if noised else UNTOLD_RARE)
-    counts: Counter[str] = Counter()
+    counts, spellings = Counter[str](), dict[str, str]()
     for _, levels in told:
-        counts.update({fold(name): count for name, count in levels.counts.items()})
+        counts.update({spellings.setdefault(fold(name), name): n for name, n in levels.counts.items()})
     counted = sum(rows for rows, levels in told if levels.counts)
     return Categories(
         rare=min(sum(levels.rare for _, levels in told) / sum(rows for rows, _ in told), 1),
