@@ -1,5 +1,6 @@
 """Built-in and users' own components, imported only when an experiment names them."""
 
+import gc
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,10 +33,28 @@ def known_only_here(text: str) -> bool:
     return in_notebook or f'"{IN_MEMORY}' in text
 
 
+@contextmanager
+def importing(module: str) -> Iterator[None]:
+    """A large import makes many objects and no garbage. Searching them takes a fifth of its time."""
+    if module in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            # Straight into the oldest generation.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
+
+
 def resolve(key: str, name: str, built_in: Mapping[str, str]) -> Any:
     """The object behind `name`, the value of setting `key`: a built-in name or `my.module:attribute`."""
     if name in built_in:
-        return resolve_name(built_in[name])
+        with importing(built_in[name].partition(":")[0]):
+            return resolve_name(built_in[name])
     if name in _held:
         return _held[name]
     if name.startswith(IN_MEMORY):
@@ -57,7 +76,8 @@ def resolve(key: str, name: str, built_in: Mapping[str, str]) -> Any:
 def optional(module: str, extra: str) -> Any:
     """A library that one of this package's extras brings."""
     try:
-        return import_module(module)
+        with importing(module):
+            return import_module(module)
     except ImportError as error:
         raise UserError(
             f"This needs {module}, which is not installed. Install fairfl-flower with its '{extra}' extra; "

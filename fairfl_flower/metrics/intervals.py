@@ -23,7 +23,7 @@ def wilson(
     centre = (successes + z**2 / 2) / (n + z**2)
     half = z * np.sqrt(successes * (n - successes) / n + z**2 / 4) / (n + z**2)
     rate = successes / n
-    return np.clip(centre - half, 0, rate), np.clip(centre + half, rate, 1)
+    return (centre - half).clip(0, rate), (centre + half).clip(rate, 1)
 
 
 def _with_noise(

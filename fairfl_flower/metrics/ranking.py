@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,7 +24,9 @@ class Figure(NamedTuple):
     high: float
 
 
+@lru_cache(maxsize=4096)
 def rate(hits: float, n: float, noise: float = 0) -> Figure | None:
+    """Cached, since small sites have the same counts again and again."""
     if n <= 0:
         return None
     hits = min(max(hits, 0), n)
@@ -66,7 +69,7 @@ class Ranking:
         # DeLong's placements: the share of the other class that each bin is ranked rightly against.
         beaten = (np.cumsum(self.negatives) - self.negatives / 2) / n
         beating = 1 - (np.cumsum(self.positives) - self.positives / 2) / m
-        auc = float(np.clip(self.positives @ beaten / m, 0, 1))
+        auc = min(max(float(self.positives @ beaten / m), 0.0), 1.0)
         of_positives, of_negatives = ((beaten - auc) / m) ** 2, ((beating - auc) / n) ** 2
         sampling = self.positives @ of_positives + self.negatives @ of_negatives
         noise = self.noise**2 * (of_positives.sum() + of_negatives.sum())
@@ -74,11 +77,12 @@ class Ranking:
 
     def brier(self) -> Figure | None:
         """The interval is Wilson's, for as many yes-or-no trials as would vary as much."""
-        counts, errors = np.r_[self.positives, self.negatives], np.r_[1 - self.risks, self.risks] ** 2
+        counts, risks = np.concatenate([self.positives, self.negatives]), self.risks
+        errors = np.concatenate([1 - risks, risks]) ** 2
         if not self.stands_out(counts):
             return None
         n = counts.sum()
-        mean = float(np.clip(counts @ errors / n, 0, 1))
+        mean = min(max(float(counts @ errors / n), 0.0), 1.0)
         # A small sample may hold none of the rare large errors, so one is allowed for.
         variance = ((counts.clip(0) + self.noise**2) @ (errors - mean) ** 2 + 1 / Z**2) / n**2
         trials = max(mean * (1 - mean) / variance, 1 if self.noise else n)

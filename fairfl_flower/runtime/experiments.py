@@ -1,8 +1,6 @@
 """From the user's files to a fully resolved experiment."""
 
-import gc
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,7 @@ from fairfl_flower.config.section import Section
 from fairfl_flower.config.targets import MASKS
 from fairfl_flower.config.toy import toy_layer
 from fairfl_flower.errors import UserError
-from fairfl_flower.plugins import IN_MEMORY
+from fairfl_flower.plugins import IN_MEMORY, importing
 from fairfl_flower.trees import Tree
 
 # Unless `model.name` is given. The general default is for images.
@@ -76,7 +74,7 @@ def resolve(layers: Sequence[Layer], begun_with: StrategySettings | None = None)
         experiment = experiment.model_copy(update={"model": model})
 
     # Only now: a misspelt key should not wait for PyTorch.
-    with _no_garbage_collection():
+    with importing("fairfl_flower.strategies"):
         from fairfl_flower.strategies import find_method
 
     strategy = experiment.strategy
@@ -145,15 +143,3 @@ def _with_bare_parts(layers: Sequence[Layer]) -> Iterator[Layer]:
             earlier |= parts.keys()
             layer = Layer(layer.origin, layer.values | {"strategy": {**section, "with": parts}})
         yield layer
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """PyTorch's import makes many objects and no garbage. Searching them takes a fifth of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -13,7 +13,7 @@ from flwr.app import Context, RecordDict
 from fairfl_flower.clients.compute import pick_device
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.simulated import simulated_sites
-from fairfl_flower.plugins import known_only_here
+from fairfl_flower.plugins import importing, known_only_here
 from fairfl_flower.runtime.flower_app import CLIENT_APP, SERVER_APP
 from fairfl_flower.runtime.local_grid import SERVER_NODE, local_grid
 from fairfl_flower.runtime.run_folder import RunFolder
@@ -64,7 +64,8 @@ def import_for_forks(experiment: Experiment) -> None:
     if experiment.privacy.epsilon is not None:
         names += ["dp_accounting.rdp", "fairfl_flower.privacy.opacus_rules"]
     for name in names:
-        resolve_name(name)
+        with importing(name.partition(":")[0]):
+            resolve_name(name)
 
 
 def workers_for(sites: int, cores: int) -> int:
