@@ -7,11 +7,13 @@ from fairfl_flower import client_app, server_app
 from fairfl_flower.deploy import fleet_grid, probing_grid, submit
 from fairfl_flower.deploy.arrivals import Arrival
 from fairfl_flower.deploy.provision import provision
+from fairfl_flower.evaluation import plan
 from fairfl_flower.runtime import local_grid, rounds
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.security import sealed_grid
 from tests.deploy.fleet import edit_site_file
+from tests.tables.made import saved
 
 
 def push_and_stamp(grid, messages):
@@ -80,3 +82,19 @@ class InProcess:
         config = {"resume": str(self.run.path)}
         server_app.app(grid, Context(grid.run.run_id, local_grid.SERVER_NODE, {}, RecordDict(), config))
         return {**RunFolder.open(self.run.path).summary, "folder": self.run.path}
+
+
+def with_tables(folder, monkeypatch, tables, dataset):
+    """Each site has its table as stays.csv, and `evaluate` reaches the sites too."""
+    federation = InProcess(folder, monkeypatch, list(tables))
+    for site, table in tables.items():
+        saved(table, federation.bundle(site) / "stays.csv")
+        federation.edit(site, dataset=dataset | {"path": "stays.csv"})
+
+    def run_deployed(run):
+        federation.run = run
+        federation.resume()
+
+    monkeypatch.setattr(submit, "run_deployed", run_deployed)
+    monkeypatch.setattr(plan, "connect", submit.connect)
+    return federation

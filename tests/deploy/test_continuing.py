@@ -6,11 +6,9 @@ import pytest
 
 import fairfl_flower
 from fairfl_flower.datasets.splitting.rosters import ROSTER
-from fairfl_flower.deploy import submit
-from fairfl_flower.evaluation import plan
 from fairfl_flower.spreadsheet import read_csv
 from tests.continuing.quarters import shuffled, stays
-from tests.deploy.in_process import InProcess
+from tests.deploy.in_process import InProcess, with_tables
 from tests.tables.made import saved
 
 OWN = {"name": "csv", "label": "outcome", "patient": "who", "drop": ["stay", "place"]}
@@ -20,18 +18,7 @@ TABLES = {"north": stays(200, 0), "east": stays(100, 1)}
 
 @pytest.fixture
 def federation(tmp_path, monkeypatch):
-    federation = InProcess(tmp_path, monkeypatch, list(TABLES))
-    for site, table in TABLES.items():
-        saved(table, federation.bundle(site) / "stays.csv")
-        federation.edit(site, dataset=OWN | {"path": "stays.csv"})
-
-    def run_deployed(folder):
-        federation.run = folder
-        federation.resume()
-
-    monkeypatch.setattr(submit, "run_deployed", run_deployed)
-    monkeypatch.setattr(plan, "connect", submit.connect)
-    return federation
+    return with_tables(tmp_path, monkeypatch, TABLES, OWN)
 
 
 def test_a_site_keeps_its_list_and_tells_only_counts_and_a_keyed_digest(federation, tmp_path):

@@ -8,12 +8,10 @@ import pytest
 
 import fairfl_flower
 from fairfl_flower import RunFailed
-from fairfl_flower.deploy import submit
 from fairfl_flower.deploy.oversight import waiting_grid
-from fairfl_flower.evaluation import plan
 from tests.core.test_evaluate import cells, cells_by_predict
-from tests.deploy.in_process import InProcess
-from tests.tables.made import clinic, saved
+from tests.deploy.in_process import with_tables
+from tests.tables.made import clinic
 
 OWN = {"name": "csv", "label": "outcome", "groups": ["sex"]}
 TABLES = {"north": clinic(120, 0), "east": clinic(1500, 1)}
@@ -22,17 +20,7 @@ TABLES = {"north": clinic(120, 0), "east": clinic(1500, 1)}
 @pytest.fixture
 def federation(tmp_path, monkeypatch):
     """Has trained at north alone."""
-    federation = InProcess(tmp_path, monkeypatch, list(TABLES))
-    for site, table in TABLES.items():
-        saved(table, federation.bundle(site) / "stays.csv")
-        federation.edit(site, dataset=OWN | {"path": "stays.csv"})
-
-    def run_deployed(folder):
-        federation.run = folder
-        federation.resume()
-
-    monkeypatch.setattr(submit, "run_deployed", run_deployed)
-    monkeypatch.setattr(plan, "connect", submit.connect)
+    federation = with_tables(tmp_path, monkeypatch, TABLES, OWN)
     recipe = {"model.name": "linear", "training.rounds": 2, "training.lr": 0.3}
     federation.trained = federation.submit({"dataset": OWN, **recipe}, sites=["north"])
     return federation
