@@ -9,6 +9,7 @@ finished run is a row of the CSV file, and is not run again.
 
 import argparse
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ CASES = {
     "none": {},
     **{unit: {"privacy": {"epsilon": 8, "unit": unit}} for unit in ("record", "patient")},
 }
-SEEDS, HELD_OUT = range(12), 0.3
+# Privacy noise follows no seed, so each is run twice.
+SEEDS, REPEATS, HELD_OUT = range(12), range(2), 0.3
 
 
 def stays_in(folder):
@@ -68,12 +70,13 @@ def main():
     each = stays.patient.value_counts()
     print(f"{len(stays):,} stays of {len(each):,} patients; {(each > 1).sum()} have 2 to {each.max()}.")
     rows = pd.read_csv(arguments.csv).to_dict("records") if arguments.csv.exists() else []
-    for key in ({"unit": case, "seed": seed} for seed in SEEDS for case in CASES):
+    for repeat, seed, case in product(REPEATS, SEEDS, CASES):
+        key = {"repeat": repeat, "unit": case, "seed": seed}
         if not any(key.items() <= row.items() for row in rows):
-            rows.append(key | measure(stays, *key.values()))
+            rows.append(key | measure(stays, case, seed))
             pd.DataFrame(rows).round(4).to_csv(arguments.csv, index=False)
     for metric in ("wtpr", "auc"):
-        table = 100 * pd.DataFrame(rows).pivot(index="seed", columns="unit", values=metric)[list(CASES)]
+        table = 100 * pd.DataFrame(rows).pivot_table(index="seed", columns="unit", values=metric)[list(CASES)]
         table["patient - record"] = table.patient - table.record
         print(f"\n{metric}, %\n{table.agg(['mean', 'sem']).round(1)}")
 
