@@ -20,6 +20,10 @@ class Refused(Exception):
     """A message that is not authentic, not fresh, or not meant for its receiver."""
 
 
+class Uncached(bytes):
+    """A key that must be forgotten after its use, or stolen memory would open past messages."""
+
+
 class Address(NamedTuple):
     """Where a message belongs. It is authenticated, so the message opens nowhere else."""
 
@@ -57,8 +61,12 @@ def unseal(key: bytes, address: Address, box: bytes) -> bytes:
         raise Refused("the message was altered, or sealed for another key, site, round or run") from None
 
 
-@lru_cache(maxsize=2048)
 def _cipher(key: bytes, run: int, direction: str) -> AESGCM:
+    return (_derived.__wrapped__ if isinstance(key, Uncached) else _derived)(key, run, direction)
+
+
+@lru_cache(maxsize=2048)
+def _derived(key: bytes, run: int, direction: str) -> AESGCM:
     purpose = f"{PROTOCOL} {direction}".encode()
     return AESGCM(HKDF(SHA256(), KEY_BYTES, salt=str(run).encode(), info=purpose).derive(key))
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF, HKDFExpand
 
-from fairfl_flower.security.cipher import KEY_BYTES, PROTOCOL, Refused
+from fairfl_flower.security.cipher import KEY_BYTES, PROTOCOL, Refused, Uncached
 
 # What each side's signature is for.
 SERVERS_SHARE, SITES_SHARE = "server's share", "site's share"
@@ -54,7 +54,7 @@ class Chain(NamedTuple):
 
     @property
     def key(self) -> bytes:
-        return self._derived("key")
+        return Uncached(self._derived("key"))
 
     def at(self, step: int) -> Self:
         chain = self

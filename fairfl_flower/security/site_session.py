@@ -12,7 +12,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from flwr.app import ConfigRecord, Context, Message
 
-from fairfl_flower.security.cipher import Address, Refused, seal, unseal
+from fairfl_flower.security.cipher import Address, Refused, Uncached, seal, unseal
 from fairfl_flower.security.handshake import SERVERS_SHARE, SESSION, SITES_SHARE, Chain, Exchange, share_of
 from fairfl_flower.security.identity import PrivateKey, sign, verify
 
@@ -75,5 +75,5 @@ class SiteSession:
             raise NoSession from None
 
     def _wrapping(self, name: bytes, step: int, context: Context) -> tuple[bytes, Address]:
-        secret = self.identity().private_numbers().private_value.to_bytes(48)
+        secret = Uncached(self.identity().private_numbers().private_value.to_bytes(48))
         return secret, Address(context.run_id, self.site, str(step), SESSION, "to-site", name.hex())

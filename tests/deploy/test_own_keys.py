@@ -16,7 +16,7 @@ from fairfl_flower.deploy import bundle as bundle_module
 from fairfl_flower.deploy import certificates, client
 from fairfl_flower.deploy.bundle import Bundle
 from fairfl_flower.deploy.server_folder import ServerFolder
-from fairfl_flower.security import session_grid
+from fairfl_flower.security import cipher, session_grid
 from fairfl_flower.security.cipher import Address, Refused, unseal
 from fairfl_flower.security.envelope import HELLO, Envelope
 from fairfl_flower.security.handshake import SESSION, share_of
@@ -154,7 +154,9 @@ def test_all_that_a_site_holds_opens_no_earlier_message(federation, site):
         thefts.append((len(federation.passed), chain, b"".join(contents(federation.folder).values())))
 
     federation.after_round = lambda finished: steal() if finished == 1 else None
+    cipher._derived.cache_clear()
     federation.submit(SHORT)
+    assert not cipher._derived.cache_info().currsize
     steal()
     for time, chain, disks in thefts:
         keys = [credentials.key, chain.secret, *(chain.at(chain.step + more).key for more in range(9))]
