@@ -162,7 +162,7 @@ class Masking:
             )
         except TooLarge:
             return {"fault": TOO_LARGE}
-        layouts, vectors = zip(*encoded, strict=True)
+        layouts, vectors = [layout for layout, _ in encoded], [vector for _, vector in encoded]
         try:
             with Keyring.opened(self._folder, self.client.name) as keyring:
                 keyring.mask(

@@ -233,8 +233,8 @@ class SecureSums:
         self, exchange: Exchange, session: Session, survivors: list[str], again: bool, needed: int
     ) -> Tree:
         """Step 4, and step 2 of the next sum."""
-        group, request = session.group, {"unmask": {"id": session.group.id, "survivors": survivors}}
-        following = None
+        group, following = session.group, None
+        request: Tree = {"unmask": {"id": group.id, "survivors": survivors}}
         if again and all(site in self.adverts for site in survivors):
             following = Session({site: self.adverts.pop(site) for site in survivors}, {})
             request["group"] = following.adverts

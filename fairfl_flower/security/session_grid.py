@@ -74,4 +74,4 @@ class SessionGrid(SealedGrid):
 
     def _is_rejoining(self, site: str) -> bool:
         greeted = site not in self._links and site not in self._obstacles
-        return greeted and self._restarted.get(site) in self._inner.get_node_ids()
+        return greeted and self._restarted.get(site) in set(self._inner.get_node_ids())

@@ -56,16 +56,15 @@ def add_pair_masks(
 
 def split(group: Group, site: str, seed: bytes) -> dict[str, bytes]:
     holders = group.neighbourhood(site)
-    shares = dict(Shamir.split(group.threshold, len(holders), seed))
+    shares = dict(Shamir.split(group.threshold, len(holders), seed, ssss=False))
     return {holder: shares[number] for number, holder in enumerate(holders, 1)}
 
 
 def recover(group: Group, site: str, shares: Mapping[str, bytes]) -> bytes:
     """From the shares of one of its seeds, by their holders."""
     holders = enumerate(group.neighbourhood(site), 1)
-    return Shamir.combine(
-        [(number, shares[each]) for number, each in holders if each in shares][: group.threshold]
-    )
+    numbered = [(number, shares[each]) for number, each in holders if each in shares]
+    return Shamir.combine(numbered[: group.threshold], ssss=False)
 
 
 def unmask(
