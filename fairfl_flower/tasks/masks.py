@@ -21,6 +21,9 @@ from fairfl_flower.tasks.task import Task
 from fairfl_flower.trees import Tree
 
 PIXELS = (-2, -1)
+# Soft Dice's smoothing for a class that an image lacks, as a share of the image. With the usual one pixel, a
+# stray pixel costs half of what a missed lesion does, and the model learns to draw too little.
+ABSENT_SMOOTHING = 0.1
 
 
 class Masks(Task):
@@ -48,7 +51,9 @@ class Masks(Task):
         """Cross-entropy plus soft Dice. Each image has its own Dice, never the batch's."""
         logs, truth = outputs.float().contiguous().log_softmax(dim=1), self._by_class(targets)
         chances, marked = logs[:, 1:].exp(), truth[:, 1:]
-        dice = (2 * (chances * marked).sum(PIXELS) + 1) / (chances.sum(PIXELS) + marked.sum(PIXELS) + 1)
+        overlap, area = (chances * marked).sum(PIXELS), marked.sum(PIXELS)
+        smoothing = torch.where(area > 0, 1, ABSENT_SMOOTHING * math.prod(targets.shape[1:]))
+        dice = (2 * overlap + smoothing) / (chances.sum(PIXELS) + area + smoothing)
         return -(logs * truth).sum(dim=1).mean(PIXELS) + (1 - dice).clamp(min=0).mean(dim=1)
 
     @property

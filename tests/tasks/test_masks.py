@@ -35,7 +35,7 @@ def settings(data):
 @pytest.fixture(scope="module")
 def finished(data, tmp_path_factory):
     """With a noisy model, so that Dice is neither 0 nor 1."""
-    more = {"model.name": "unet", "training.lr": 0.01, "training.batch_size": 4, "training.rounds": 4}
+    more = {"model.name": "unet", "training.lr": 0.01, "training.batch_size": 4, "training.rounds": 7}
     more["dataset.audit"] = [{"lesion_size": [0.15]}]
     return fairfl_flower.run(
         settings=QUICK | masks_settings(data[0]) | more, out=tmp_path_factory.mktemp("m") / "run"
@@ -51,6 +51,15 @@ def test_dice_is_scikit_learns_f1_over_the_classes_in_either_mask():
         for truth, drawn in zip(targets.reshape(6, -1), outputs.argmax(1).flatten(1).numpy(), strict=True)
     ]
     assert task.scores(outputs, torch.tensor(targets)).tolist() == pytest.approx(expected)
+
+
+def test_the_loss_of_an_empty_mask_and_of_a_marked_one():
+    """At even odds, 20 pixels give a soft area of 10. Smoothing is 2 with none marked, and otherwise 1."""
+    targets = torch.zeros(2, 4, 5, dtype=torch.uint8)
+    targets[1, 0] = 1
+    losses = Masks(("background", "lesion"), ("",)).losses(torch.zeros(2, 2, 4, 5), targets)
+    dice = [2 / (10 + 2), (5 + 1) / (10 + 5 + 1)]
+    assert (1 + np.log(2) - losses).tolist() == pytest.approx(dice, abs=1e-6)
 
 
 def test_empty_masks_and_the_sizes():
@@ -87,6 +96,8 @@ def test_keys_that_are_easily_guessed_wrong_are_put_right(settings):
         fairfl_flower.check(settings=settings | {"dataset.groups": ["Lesion size"]})
     with pytest.raises(UserError, match="masks in its place"):
         fairfl_flower.check(settings=settings | {"dataset.masks": None, "dataset.task": "masks"})
+    with pytest.raises(UserError, match=r"Set dataset\.name too"):
+        fairfl_flower.check(settings={"dataset.path": "scans", "dataset.masks": "masks"})
 
 
 def test_predict_writes_masks_at_the_original_size(finished, command, tmp_path):
