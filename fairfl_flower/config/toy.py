@@ -2,6 +2,7 @@
 
 from fairfl_flower.config import Experiment
 from fairfl_flower.config.layers import Layer
+from fairfl_flower.config.targets import LABEL
 
 NOISE_STD = 0.25
 RARE_CLASSES = {"3": 0.1, "8": 0.1}
@@ -14,13 +15,15 @@ def toy_layer(given: Experiment) -> Layer:
     """
     count = given.clients.count
     noisy = {f"site-{k}": {"noise_std": NOISE_STD} for k in range(count - round(0.4 * count), count)}
+    # Whoever asks for findings or masks has forgotten `dataset.name`, which is the fault to report.
+    thinned = given.dataset.predicts == LABEL and "rare_classes" not in given.dataset.model_fields_set
     return Layer(
         "the toy-digits scenario",
         {
             "dataset": {
                 "validation_share": 0.2,
                 "test_share": 0.3,
-                "rare_classes": {} if "rare_classes" in given.dataset.model_fields_set else RARE_CLASSES,
+                "rare_classes": RARE_CLASSES if thinned else {},
             },
             "clients": {"devices": {} if "devices" in given.clients.model_fields_set else noisy},
             "model": {"name": "mlp"},
