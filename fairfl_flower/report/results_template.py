@@ -180,7 +180,9 @@ risk of “{{ results.naming.outcome(results.positive) }}”, and its bar is the
 {% endmacro %}
 
 {% macro glossary() %}
-<dt>Gap</dt><dd>It is always between examples of one class. It is stated as a finding only if it survives an
+<dt>Gap</dt><dd>It is always between examples of one
+{{ "size of lesion" if results.summary.task == "masks" else "class" }}.
+It is stated as a finding only if it survives an
 interval and an exact test that allow for every comparison that was made. The cases that would settle one give
 a chance of 4 in 5, if the gap is real. Several examples of one patient make all this look surer than it
 is.</dd>
