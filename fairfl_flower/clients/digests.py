@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fairfl_flower.datasets.cache import in_pieces
 from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.splits import SPLITS, SiteData
@@ -73,7 +74,8 @@ def _checksums(source: Source) -> np.ndarray:
 
 
 def _crcs(examples: np.ndarray) -> np.ndarray:
-    return np.array([zlib.crc32(example.tobytes()) for example in np.asarray(examples)], np.int64)
+    pieces = in_pieces(np.asanyarray(examples))
+    return np.array([zlib.crc32(example.tobytes()) for piece in pieces for example in piece], np.int64)
 
 
 def _digest(names: object, *arrays: np.ndarray) -> str:

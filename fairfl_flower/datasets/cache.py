@@ -5,7 +5,7 @@ import json
 import mmap
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,6 +23,7 @@ KEPT_DAYS = 30
 RESIDENT_BYTES = 256 << 20
 # Few, because Linux may map 2 MiB around each.
 ROWS_A_READ = 32
+PIECE_BYTES = 16 << 20
 
 Decode = Callable[[int], np.ndarray]
 
@@ -72,6 +73,12 @@ def rows_of(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         chosen[start : start + ROWS_A_READ] = inputs[rows[start : start + ROWS_A_READ]]
         pages.madvise(mmap.MADV_DONTNEED)
     return chosen
+
+
+def in_pieces(inputs: np.ndarray) -> Iterator[np.ndarray]:
+    """All the rows in order, a few megabytes at a time."""
+    for rows in np.array_split(np.arange(len(inputs)), inputs.nbytes // PIECE_BYTES + 1):
+        yield np.ascontiguousarray(rows_of(inputs, rows))
 
 
 def decode_each(names: Sequence[str], decode: Decode, keep: Callable[[np.ndarray], object]) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
+from fairfl_flower.datasets.cache import rows_of
 from fairfl_flower.datasets.limits import MAX_MAGNITUDE
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.splits import SiteData
@@ -108,7 +109,7 @@ def _sample(data: SiteData, fewest: int) -> np.ndarray:
     source = data.source
     count = np.clip(SAMPLED_VALUES // math.prod(source.inputs.shape[1:]), FEWEST_SAMPLED, MOST_SAMPLED)
     rows = keyed_rng(data.seed, data.name, "traits").permutation(data.rows["train"])[: max(count, fewest)]
-    values = np.array(source.inputs[np.sort(rows)], np.float32)
+    values = np.array(rows_of(source.inputs, np.sort(rows)), np.float32)
     if source.kind != "image":
         return values
     values /= 255 if source.inputs.dtype == np.uint8 else 1

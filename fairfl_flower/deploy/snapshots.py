@@ -17,7 +17,7 @@ from pandas.api.types import is_object_dtype
 
 from fairfl_flower.config.dataset import DatasetSettings
 from fairfl_flower.datasets import read_source
-from fairfl_flower.datasets.cache import cache_root
+from fairfl_flower.datasets.cache import cache_root, in_pieces
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.deploy.compatibility import release
 from fairfl_flower.storage import Damaged, load_state, save_state, writing
@@ -86,8 +86,7 @@ def _read(settings: DatasetSettings) -> Snapshot:
             digest.update(json.dumps(list(map(str, part.columns))).encode())
             digest.update(pd.util.hash_pandas_object(part, index=False).to_numpy().data if part.size else b"")
         elif part is not None:
-            # In pieces, as it may be a memory map.
-            for piece in np.array_split(part, part.nbytes // 2**24 + 1):
+            for piece in in_pieces(part):
                 digest.update(piece.tobytes())
     return Snapshot(source, digest.hexdigest())
 

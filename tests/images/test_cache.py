@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from fairfl_flower.datasets.cache import cache_root, decode_once, rows_of
+from fairfl_flower.datasets.cache import cache_root, decode_once, in_pieces, rows_of
 from fairfl_flower.errors import UserError
 from tests.support import ROOT
 
@@ -48,9 +48,11 @@ def test_items_are_decoded_once_into_a_private_map(file, folder):
 @pytest.mark.parametrize(("limit", "stays"), [(1 << 20, True), (1 << 10, False)])
 def test_a_large_entry_does_not_stay_in_memory_once_read(monkeypatch, limit, stays):
     monkeypatch.setattr("fairfl_flower.datasets.cache.RESIDENT_BYTES", limit)
+    monkeypatch.setattr("fairfl_flower.datasets.cache.PIECE_BYTES", 10_000)
     items = decode_once(list("abcd"), lambda index: np.full(5000, index), files=[], settings={})
     for _ in range(2):
         assert rows_of(items, np.array([3, 1] * 20)).tolist() == [[3] * 5000, [1] * 5000] * 20
+    assert [row[0] for piece in in_pieces(items) for row in piece] == [0, 1, 2, 3]
     (mapped,) = (each for each in psutil.Process().memory_maps() if each.path == str(items.filename))
     assert (mapped.rss > 0) == stays
 

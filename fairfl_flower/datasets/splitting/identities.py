@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from fairfl_flower.datasets.cache import rows_of
+from fairfl_flower.datasets.cache import in_pieces
 from fairfl_flower.datasets.names import NUMBER, column_key, columns_named, fold
 from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.layout import Layout
 
 if TYPE_CHECKING:
     import pandas as pd
-
-CHUNK_BYTES = 1 << 24
 
 
 def hashed(items: Iterable[Any]) -> np.ndarray:
@@ -50,8 +48,7 @@ def _of_inputs(source: Source, columns: Sequence[str]) -> np.ndarray | None:
     if (source.kind == "table") != bool(columns):
         return None
     if not columns:
-        chunks = np.array_split(np.arange(len(source.inputs)), source.inputs.nbytes // CHUNK_BYTES + 1)
-        return np.concatenate([hashed(np.ascontiguousarray(rows_of(source.inputs, rows))) for rows in chunks])
+        return np.concatenate([hashed(piece) for piece in in_pieces(source.inputs)])
     cells = np.empty((len(source.inputs), len(columns)), "<u4")
     frames = [frame for frame in (source.inputs, source.details) if frame is not None]
     for place, name in enumerate(columns):
