@@ -33,7 +33,8 @@ class Shortcut:
         # Not a cycle, which would keep a large model until the garbage collector's next full search.
         self._model = weakref.ref(model)
         self._hooks: int | None = None
-        self._weights, self._stamp = "", []
+        self._weights = ""
+        self._stamp: list[Any] = []
         self.trial: Trial | None = None
         # During a pass.
         self.store: FeatureStore | None = None

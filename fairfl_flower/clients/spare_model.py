@@ -41,10 +41,8 @@ def borrowed_model(experiment: Experiment, schema: Schema, frozen: FrozenCopy | 
         experiment.seed,
         frozen and frozen.digest,
     )
-    model, structure = _spare.pop(purpose, None) or (
-        built := new_model(experiment, schema, frozen),
-        _structure(built),
-    )
+    spare = _spare.pop(purpose, None)
+    model, structure = spare or (built := new_model(experiment, schema, frozen), _structure(built))
     yield model
     _spare.clear()
     if _structure(model) == structure:

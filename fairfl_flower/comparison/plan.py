@@ -58,9 +58,8 @@ def make_plan(
         folder = "/".join(_safe_name(name) for name in names if name)
         flags = [from_settings(settings), from_settings(dict(zip(vary, values, strict=True)), "--vary")]
         with problems.noting(folder):
-            experiment = resolve(
-                layers_for(contender, contenders, layers, flags), out and _begun_with(out / folder)
-            )
+            begun_with = _begun_with(out / folder) if out else None
+            experiment = resolve(layers_for(contender, contenders, layers, flags), begun_with)
             entry = Entry(
                 strategy=contender.label,
                 varied=varied,
@@ -92,7 +91,7 @@ def make_plan(
 def _begun_with(entry: Path) -> StrategySettings | None:
     """An entry's further runs use the method as its first did."""
     file = min(entry.glob("seed-*/config.yaml"), default=None)
-    return file and stored_strategy([read_file(file)])
+    return stored_strategy([read_file(file)]) if file else None
 
 
 def _check_axes(strategies: int, seeds: int, vary: Mapping[str, Sequence[Any]]) -> None:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from fairfl_flower.config.targets import FINDINGS, LABEL, TaskName
+from fairfl_flower.config.targets import LABEL, TaskName
+from fairfl_flower.datasets.targets import Targets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,35 +78,13 @@ class Source:
             return "table"
         return "image" if self.inputs.ndim == 4 else "signal"
 
-
-@dataclass(frozen=True)
-class Targets:
-    """What is predicted of a source's examples, whatever the task."""
-
-    task: TaskName
-    labels: np.ndarray
-    classes: tuple[str, ...]
-    values: Any = None
-    notes: tuple[str, ...] = ()
-    names_findings: bool = False
-
-    @classmethod
-    def of_findings(
-        cls, names: tuple[str, ...], entries: np.ndarray, notes: tuple[str, ...] = (), are_named: bool = False
-    ) -> Self:
-        """An example is dealt and split by its rarest finding, and one without any by a key of its own."""
-        present = entries == 1
-        rarest = np.where(present, present.sum(axis=0), np.inf).argmin(axis=1)
-        labels = np.where(present.any(axis=1), rarest, len(names))
-        return cls(FINDINGS, labels, names, entries.astype(np.int8), notes, are_named)
-
-    def of(self, source: Source) -> Source:
+    def with_targets(self, targets: Targets) -> Self:
         return replace(
-            source,
-            task=self.task,
-            labels=self.labels,
-            classes=self.classes,
-            targets=self.values,
-            notes=(*source.notes, *self.notes),
-            names_findings=self.names_findings,
+            self,
+            task=targets.task,
+            labels=targets.labels,
+            classes=targets.classes,
+            targets=targets.values,
+            notes=(*self.notes, *targets.notes),
+            names_findings=targets.names_findings,
         )

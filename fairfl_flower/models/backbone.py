@@ -50,7 +50,7 @@ class Backbone:
     def weights_digest(self) -> str:
         digest = xxh3_128()
         for tensor in self.tensors():
-            digest.update(np.ravel(tensor.detach().cpu().numpy(), order="K"))
+            digest.update(np.ravel(tensor.detach().cpu().numpy(), order="K").data)
         return digest.hexdigest()
 
     def features(self, inputs: torch.Tensor) -> Features:

@@ -82,14 +82,12 @@ def resolve(layers: Sequence[Layer], begun_with: StrategySettings | None = None)
         find_method(strategy.name)
     except UserError as error:
         raise UserError(f"{origin_of(['strategy', 'name'], layers)}: {error}") from error
-    stored = begun_with and begun_with.parameters
+    stored = begun_with.parameters if begun_with else None
     keys = _filled(find_method(strategy.name).Settings, strategy.parameters, stored, layers, ["strategy"])
     keys["with"] = {}
     for name, given in strategy.parts.items():
-        settings, stored = (
-            find_method(name, "strategy.with").Settings,
-            begun_with and begun_with.parts.get(name),
-        )
+        settings = find_method(name, "strategy.with").Settings
+        stored = begun_with.parts.get(name) if begun_with else None
         keys["with"][name] = _filled(settings, given, stored, layers, ["strategy", "with", name])
     resolved = StrategySettings(name=strategy.name, **keys)
     return experiment.model_copy(update={"strategy": resolved})

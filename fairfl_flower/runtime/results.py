@@ -230,7 +230,7 @@ def _secure_aggregation(standing: Standing) -> Tree:
 
 def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None:
     frozen = standing.strategy.federation.frozen
-    models = {"model.safetensors": {**frozen, **standing.model}}
+    models: dict[str, Weights] = {"model.safetensors": {**frozen, **standing.model}}
     for site in standing.strategy.federation.sites if personal else ():
         if (own := standing.strategy.model_for(site, standing.model)) is not standing.model:
             models[site_model_file(site)] = {**frozen, **own}

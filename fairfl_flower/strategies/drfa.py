@@ -16,6 +16,7 @@ steps, every site measures F in full, and `gamma` is the paper's K * gamma. An a
 
 import math
 from collections import ChainMap
+from typing import cast
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat
@@ -96,7 +97,7 @@ class DRFA(Method):
     def observe(self, round: Round, updates: list[Update]) -> None:
         if updates:
             # Buffers are not in a snapshot, so those of the round's end stand in.
-            snapshots = [ChainMap(update.extra["snapshot"], update.model) for update in updates]
+            snapshots = [ChainMap(update.extra["snapshot"], cast(Tree, update.model)) for update in updates]
             snapshot = weighted_mean(snapshots, [round.averaging_weights[each.site] for each in updates])
             answers = round.ask("training_loss", model=snapshot, expect=self.Loss)
             losses = {site: each["loss"] for site, each in answers.items() if each["loss"] is not None}

@@ -7,7 +7,8 @@ import pandas as pd
 
 from fairfl_flower.config.images import ImageOptions
 from fairfl_flower.datasets.images.sets import ImageSet, decode_as_suits
-from fairfl_flower.datasets.source import Source, Targets
+from fairfl_flower.datasets.source import Source
+from fairfl_flower.datasets.targets import Targets
 from fairfl_flower.errors import UserError
 
 
@@ -40,4 +41,4 @@ class LabelledImages:
             preprocessing=preprocessing,
             notes=self.notes + notes,
         )
-        return self.targets.of(source) if self.targets else source
+        return source.with_targets(self.targets) if self.targets else source

@@ -14,7 +14,7 @@ from fairfl_flower.config.targets import MASKS
 from fairfl_flower.datasets.cache import decode_once
 from fairfl_flower.datasets.images.decoding import open_picture, size_of_image
 from fairfl_flower.datasets.names import fold, some
-from fairfl_flower.datasets.source import Targets
+from fairfl_flower.datasets.targets import Targets
 from fairfl_flower.errors import UserError
 from fairfl_flower.tasks.lesion_sizes import lesion_shares, size_of
 

@@ -53,7 +53,7 @@ def with_masks(source: Source, images: list[Path], masks: list[Path], settings: 
     targets = read_masks(images, masks, source.inputs.shape[-1], settings.mask_classes, settings.frame)
     assert source.details is not None
     details = source.details.assign(lesion_size=lesion_shares(targets.values))
-    return targets.of(replace(source, details=details))
+    return replace(source, details=details).with_targets(targets)
 
 
 def _listed(

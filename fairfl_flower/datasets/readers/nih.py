@@ -14,8 +14,9 @@ from fairfl_flower.datasets.images.sets import ImageSet
 from fairfl_flower.datasets.names import fold, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.readers.unpacked import data_folder
-from fairfl_flower.datasets.source import Source, Targets
+from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.files import as_text, find_column, read_table
+from fairfl_flower.datasets.targets import Targets
 from fairfl_flower.errors import UserError, suggestion
 
 FINDINGS = (
@@ -76,7 +77,7 @@ def read(settings: DatasetSettings) -> Source:
         patient="patient",
         notes=(*notes, *unlisted_note(listing, files)),
     )
-    return targets.of(source)
+    return source.with_targets(targets)
 
 
 def _hyphenated(name: str) -> str:

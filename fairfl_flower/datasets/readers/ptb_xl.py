@@ -11,9 +11,10 @@ from fairfl_flower.datasets.names import some
 from fairfl_flower.datasets.readers.unpacked import data_folder, file_below
 from fairfl_flower.datasets.signals.forms import TWELVE_LEADS
 from fairfl_flower.datasets.signals.wfdb_files import Form, read_records
-from fairfl_flower.datasets.source import Source, Targets
+from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.tables.columns import as_text, is_numeric
 from fairfl_flower.datasets.tables.files import find_column, read_table
+from fairfl_flower.datasets.targets import Targets
 from fairfl_flower.errors import UserError, suggestion
 
 SUPERCLASSES = ("NORM", "MI", "STTC", "CD", "HYP")
@@ -88,7 +89,9 @@ def read(settings: DatasetSettings) -> Source:
         preprocessing=form.model_dump(),
         notes=(*notes, *records.notes),
     )
-    return Targets.of_findings(SUPERCLASSES, found[kept]).of(source) if task == "FINDINGS" else source
+    if task == "FINDINGS":
+        return source.with_targets(Targets.of_findings(SUPERCLASSES, found[kept]))
+    return source
 
 
 def _site_names(column: pd.Series) -> pd.Series:

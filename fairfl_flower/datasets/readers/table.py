@@ -14,7 +14,7 @@ from fairfl_flower.datasets.limits import MAX_CATEGORIES, MAX_CLASSES
 from fairfl_flower.datasets.names import columns_named, look_alikes, some
 from fairfl_flower.datasets.problems import Problems
 from fairfl_flower.datasets.schema import Schema
-from fairfl_flower.datasets.source import Source, Targets
+from fairfl_flower.datasets.source import Source
 from fairfl_flower.datasets.splitting.roles import check_roles
 from fairfl_flower.datasets.tables import feature_checks
 from fairfl_flower.datasets.tables.columns import (
@@ -32,6 +32,7 @@ from fairfl_flower.datasets.tables.findings import findings_in
 from fairfl_flower.datasets.tables.numerals import BOUND
 from fairfl_flower.datasets.tables.own_table import Table, as_in_file, corrected, read_own_table
 from fairfl_flower.datasets.tables.totals import ends_in_totals
+from fairfl_flower.datasets.targets import Targets
 from fairfl_flower.errors import UserError
 
 
@@ -112,7 +113,7 @@ def source_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) ->
     outcomes = targets.values.T + 1 if settings.findings else [targets.labels]
     leaking = dict.fromkeys(name for each in outcomes for name in restating(inputs, each.astype(np.int64)))
     notes = (*_remarks(frame, inputs), *map(leak.format, leaking))
-    return targets.of(Source(inputs, targets.labels, targets.classes, details=frame, notes=notes))
+    return Source(inputs, targets.labels, targets.classes, details=frame, notes=notes).with_targets(targets)
 
 
 def features_of(frame: pd.DataFrame, settings: DatasetSettings, origin: object) -> pd.DataFrame:

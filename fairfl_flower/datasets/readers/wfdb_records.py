@@ -41,7 +41,7 @@ def read(settings: DatasetSettings) -> Source:
         signals, notes = read_records(headers, form)
     notes = (*table_notes, *notes)
     source = Source(signals, targets.labels, (), details=table, preprocessing=form.model_dump(), notes=notes)
-    return targets.of(source)
+    return source.with_targets(targets)
 
 
 def read_new(settings: DatasetSettings, schema: Schema, path: Path) -> tuple[list[str], np.ndarray]:

@@ -12,8 +12,8 @@ from fairfl_flower.config.targets import LABEL
 from fairfl_flower.datasets.limits import MAX_FINDINGS
 from fairfl_flower.datasets.names import NUMBER, columns_named, fold, in_order, places, some
 from fairfl_flower.datasets.problems import Problems
-from fairfl_flower.datasets.source import Targets
 from fairfl_flower.datasets.tables.columns import find_column, labels_of, levels_of, no_column
+from fairfl_flower.datasets.targets import Targets
 from fairfl_flower.errors import UserError
 from fairfl_flower.tasks.finding_names import SEPARATOR, UNKNOWN, means_healthy
 
