@@ -24,7 +24,7 @@ MEMBERS = {
     "Local": "Instruction measures_training queries releases averaged settings instruction memory model "
     "train task summed "
     "personal_names personal_model start alter_batch example_weights largest_weight observe_batch "
-    "correct_gradients finish averaging_factor loss weigh step train_aside measure",
+    "correct_gradients finish averaging_factor adapt loss weigh step train_aside measure",
     "Planned": "what share each_round times split",
     "Payload": "",
     "Federation": "schema sizes sites vector with_vector",

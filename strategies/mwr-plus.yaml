@@ -7,3 +7,4 @@ strategy:
   matched_share: 0.4    # the most of a site's images that it degrades to other sites' sensors
   hold_best: true       # a site's best group keeps its share of the site's weight
   max_best_drop: 0.03   # how far a site's best group may fall under its record
+  adapt: true           # a site may end with a fine-tuned model of its own

@@ -140,6 +140,13 @@ class Local:
         """Under secure aggregation, after `finish`: multiplies the site's weight, unseen by the server."""
         return 1
 
+    def adapt(self) -> Weights | None:
+        """Once, with the final model: weights that the site uses in its place, which never leave the site.
+
+        Not called under `privacy.epsilon`, or where the site has a personal model already.
+        """
+        return None
+
     # The hooks that replace a whole step, and which only the method of `strategy.name` may override.
 
     def learn(self) -> None:

@@ -55,9 +55,9 @@ def _is_plain(halves: Halves) -> bool:
 
 
 @contextmanager
-def judged_model(local: Local) -> Iterator[None]:
+def judged_model(local: Local, adapted: Weights | None = None) -> Iterator[None]:
     """Within it, `local.model` is the one that this site is judged on."""
-    own = next(filter(None, (type(each).personal_model(each) for each in local.together)), None)
+    own = next(filter(None, (type(each).personal_model(each) for each in local.together)), adapted)
     if own is None:
         yield
         return

@@ -93,9 +93,9 @@ class SiteClient(NumPyClient):
             }
 
         def close(local: Local, test: Examples) -> Tree:
-            with judged_model(local):
-                reply = results(local, test)
-                if self.halves.is_personal:
+            with judged_model(local, adapted := self._adapted(local)):
+                reply = results(local, test) | ({"adapted": True} if adapted else {})
+                if self.halves.is_personal or adapted:
                     save_personal_model(local, self.state.folder, reply["offsets"], request.rule)
             return reply
 
@@ -142,15 +142,22 @@ class SiteClient(NumPyClient):
         if not ((settings := self.experiment.decision) and settings.is_fitted):
             raise Refusal("It was asked for its validation scores, but the experiment fits no decision.")
         if (task := local.train.schema.task) == FINDINGS:
-            with judged_model(local):
+            with judged_model(local, self._adapted(local)):
                 each_finding = local.release.finding_scores(local.validation, local.logits)
             return {"findings": [each and each.to_tree() for each in each_finding]}
         if task != LABEL:
             raise Refusal(f"It was asked for its validation scores, which {task} do not have.")
         rule = Rule(positive=positive_of(settings, local.train.schema))
-        with judged_model(local):
+        with judged_model(local, self._adapted(local)):
             scores = local.release.decision_scores(local.validation, local.logits, rule)
         return {"scores": scores and scores.to_tree()}
+
+    def _adapted(self, local: Local) -> Weights | None:
+        """Stored, so that a decision is fitted to the very model that is tested."""
+        half = next((each for each in local.together if each.overrides("adapt")), None)
+        if not half or local.release.private or self.halves.is_personal or self.experiment.only_evaluates:
+            return None
+        return self.state.once(local.round, "adapted", lambda: {"model": half.adapt()})["model"]
 
     def _fit(self, local: Local, request: TrainRequest) -> Tree:
         with judged_model(local):

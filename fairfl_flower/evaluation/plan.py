@@ -198,7 +198,10 @@ def _own_models(
             f"This run has no global model to test at {some(others)}: each site trained some or all layers "
             f"for itself. Add --site with one of {some(summary.sites)}."
         )
-    kept = owners if summary.personal else returning
+    # A site's offsets and rule are fitted to its own model, if it has one.
+    kept = [
+        site for site in returning if site in owners or not (summary.personal or summary.sites[site].adapted)
+    ]
     return Fitted(
         trained.schema,
         get_weights(trained.model),

@@ -44,6 +44,11 @@ class ServerHooks:
         self.settings, self.federation = settings, federation
         self.setup()
 
+    @classmethod
+    def version_for(cls, settings: Any) -> type[Any]:
+        """The class that runs with these settings. A method that has changed keeps its old one so."""
+        return cls
+
     # The hooks that compose, in the order in which they run.
 
     def setup(self) -> None:

@@ -21,7 +21,6 @@ from fairfl_flower.metrics.changes import Changes, Comparison
 from fairfl_flower.metrics.counts import GroupCounts
 from fairfl_flower.metrics.site_results import SiteResults
 from fairfl_flower.protocol.messages import TestReply, TrainReply, UpdateFields
-from fairfl_flower.protocol.rule import Rule
 from fairfl_flower.trees import Tree, Weights, non_finite
 
 logger = logging.getLogger(__name__)
@@ -81,7 +80,7 @@ class Method(ServerHooks, Strategy):
         round, schema, experiment = self.round, self.federation.schema.crossed(), self.federation.experiment
         classes = len(schema.classes)
 
-        def parse(site: str, tree: Tree) -> tuple[Any, SiteResults, list[float], Rule | None] | None:
+        def parse(site: str, tree: Tree) -> tuple[Any, SiteResults, list[float], TestReply] | None:
             if tree.get("withheld") and self.summed:
                 return None
             reply = TestReply.from_tree(tree)
@@ -102,18 +101,20 @@ class Method(ServerHooks, Strategy):
                 )
                 round.comparisons[site] = Comparison(Changes.from_tree(reply.earlier["changes"], groups), old)
             round.unknown_categories[site] = reply.unknown
-            return validation, results, offsets, reply.rule
+            return validation, results, offsets, reply
 
         sound = round.collect(replies, parse)
         for site, found in sound.items():
             if found is None:
                 round.withheld.append(site)
                 continue
-            validation, round.results[site], round.offsets[site], rule = found
+            validation, round.results[site], round.offsets[site], reply = found
             if validation:
                 round.validation[site] = validation
-            if rule:
-                round.rules[site] = rule
+            if reply.rule:
+                round.rules[site] = reply.rule
+            if reply.adapted:
+                round.adapted.append(site)
         return MetricRecord({"num-sites": len(sound)})
 
     def summary(self) -> None:

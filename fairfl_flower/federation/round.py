@@ -55,6 +55,7 @@ class Round:
     unknown_categories: dict[str, dict[str, int]] = field(default_factory=dict)
     # The sites that keep their test results to themselves.
     withheld: list[str] = field(default_factory=list)
+    adapted: list[str] = field(default_factory=list)
     # The fitted `decision`: the shared rule, those of the sites, and what went amiss in fitting them.
     rule: Rule | None = None
     rules: dict[str, Rule] = field(default_factory=dict)

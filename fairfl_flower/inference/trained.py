@@ -89,7 +89,7 @@ def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float
     if site not in summary.sites:
         raise UserError(f"--site: this run has no site '{site}'. {suggestion(site, summary.sites)}")
     own = folder / site_model_file(site)
-    if summary.personal and not own.exists():
+    if (summary.personal or summary.sites[site].adapted) and not own.exists():
         raise UserError(
             f"--site: the model of {site} is not in this run folder. A deployed site keeps its own: there, "
             f"give the folder state/RUN_ID/{PERSONAL_MODEL} of its bundle instead. A site that missed the "

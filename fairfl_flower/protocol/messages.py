@@ -85,5 +85,7 @@ class TestReply(Fields):
     earlier: Tree | None = None
     # By column, roughly how many training rows have a category that the model has no input for.
     unknown: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    # Whether the results are of a model that the site adapted from the one that it was sent.
+    adapted: StrictBool = False
     # A stored reply may be to an earlier request's rule.
     rule: Rule | None = None

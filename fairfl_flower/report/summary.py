@@ -103,6 +103,8 @@ class Site(Figures):
     reported_only: dict[str, Rate | None] | None = None
     count_noise: float = 0
     logit_offsets: list[float] | None = None
+    # Whether it fine-tuned the shared model and kept the result, which its figures are then of.
+    adapted: bool = False
     attributes: dict[str, dict[str, Level]] = {}
     strata: dict[str, Level] = {}
     # Each finding absent or present, and whether there is any.

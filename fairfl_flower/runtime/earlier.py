@@ -130,7 +130,9 @@ class EarlierRun:
             "offsets": offsets and [*offsets, *[0.0] * added],
             "rule": rule,
             # A deployed site has kept it.
-            "is_personal": bool(entry and self.summary.get("personal") and not has_own),
+            "is_personal": bool(
+                entry and (self.summary.get("personal") or entry.get("adapted")) and not has_own
+            ),
         }
 
     def notes(self, schema: Schema, descriptions: Mapping[str, Description]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import safetensors.numpy
 
 from fairfl_flower.clients.personal import PERSONAL_MODEL, read_mark
+from fairfl_flower.datasets.names import some
 from fairfl_flower.federation.method import Method
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.trees import Weights
@@ -15,7 +16,7 @@ def is_personal(strategy: Method) -> bool:
 
 
 def personal_notes(folder: RunFolder, strategy: Method) -> list[str]:
-    if not is_personal(strategy):
+    if not (is_personal(strategy) or strategy.round.adapted):
         return []
     use = (
         "It never left the site. There, give predict or export the folder "
@@ -23,7 +24,13 @@ def personal_notes(folder: RunFolder, strategy: Method) -> list[str]:
         if folder.is_deployed
         else "To use it, give --site to predict or export."
     )
-    return [f"Each site's results are those of its own model. {use}"]
+    if is_personal(strategy):
+        return [f"Each site's results are those of its own model. {use}"]
+    sites = some(strategy.round.adapted)
+    return [
+        f"A fine-tuned copy of the shared model did better on held-out data at {sites}, "
+        f"so each such site's results are those of its copy. {use}"
+    ]
 
 
 def simulated_personal_models(folder: RunFolder) -> Iterator[tuple[str, Weights]]:

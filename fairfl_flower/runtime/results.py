@@ -159,6 +159,7 @@ def _summary(folder: RunFolder, standing: Standing, outcome: Tree, error: str | 
                 "training_examples": size,
                 "groups_held": list(compress(groups, held[site])),
                 **task.summary(tested.get(site, untested), attributes, positive),
+                **({"adapted": True} if site in closing.adapted else {}),
                 "logit_offsets": closing.offsets.get(site) or None,
                 "decision": closing.rules[site].model_dump() if site in closing.rules else None,
             }

@@ -18,7 +18,7 @@ from fairfl_flower.trees import Tree
 BUILT_IN = {
     "fedavg": "fairfl_flower.strategies.fedavg:FedAvg",
     "mwr": "fairfl_flower.strategies.mwr:MWR",
-    "mwr-plus": "fairfl_flower.strategies.mwr_plus:MWRPlus",
+    "mwr-plus": "fairfl_flower.strategies.mwr_plus_v2.server_half:MWRPlusV2",
     "afl": "fairfl_flower.strategies.afl:AFL",
     "balanced": "fairfl_flower.strategies.balanced:Balanced",
     "bounded-group-loss": "fairfl_flower.strategies.bounded_group_loss:BoundedGroupLoss",
@@ -63,7 +63,8 @@ def find_method(name: str, key: str = "strategy.name") -> type[Method]:
 
 def method_and_settings(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> tuple[type[Method], Any]:
     method = find_method(strategy.name)
-    return method, _settings_of(method, strategy.parameters, layers, ["strategy"])
+    settings = _settings_of(method, strategy.parameters, layers, ["strategy"])
+    return method.version_for(settings), settings
 
 
 def composition_of(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> Composition:
@@ -71,7 +72,8 @@ def composition_of(strategy: StrategySettings, layers: Sequence[Layer] = ()) -> 
     chosen = [Choice(strategy.name, *method_and_settings(strategy, layers))]
     for name, keys in strategy.parts.items():
         part = find_method(name, "strategy.with")
-        chosen.append(Choice(name, part, _settings_of(part, keys, layers, ["strategy", "with", name])))
+        settings = _settings_of(part, keys, layers, ["strategy", "with", name])
+        chosen.append(Choice(name, part.version_for(settings), settings))
     return Composition(tuple(chosen))
 
 

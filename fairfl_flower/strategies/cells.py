@@ -61,3 +61,18 @@ def holding_best(weights: np.ndarray, start: np.ndarray, errors: np.ndarray) -> 
     mean_growth = (weights / start * seen).sum(axis=1) / np.maximum(seen.sum(axis=1), 1)
     is_best = np.arange(errors.shape[1]) == np.where(seen, errors, np.inf).argmin(axis=1)[:, None]
     return is_best * start * mean_growth[:, None]
+
+
+def views(
+    weights: np.ndarray, sizes: np.ndarray, most_imitated: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """For a site's own sensor and each imitation: group weights with a mean of 1, and a share.
+
+    Weight moves between sensors by those shares, and between sites by the last result, the site's mean
+    weight. So no site's steps grow or shrink with its weight.
+    """
+    means = np.average(weights, axis=1, weights=sizes)
+    shares = means / means.sum()
+    if (imitated := shares[1:].sum()) > most_imitated:
+        shares = np.array([1 - most_imitated, *(shares[1:] * most_imitated / imitated)])
+    return weights / means[:, None], shares, float(shares @ means)

@@ -1,4 +1,4 @@
-"""MWR+: multiplicative weights that move between sites, and good sensors that imitate poor ones.
+"""Version 1 of MWR+, which stored runs resume with. Its results must not change. See mwr_plus_v2.
 
 1. Once, each site tells its groups' sizes and its sensor's signature. The server sorts sensors into kinds.
 2. Once, each site searches for the faults that make its own images look like each other kind's.
@@ -8,23 +8,20 @@
 6. weight *= (the cell's error / the typical error) ^ eta, within limits. A site's best group is held.
 7. A site whose best group still falls under its floor has its weights moved back toward the start.
 
-The site's half is in mwr_plus_site.py, steps 1 and 2 in matching.py, and the arithmetic in cells.py.
+The site's half is in mwr_plus_site.py, steps 1 and 2 in imitation.py, and the arithmetic in cells.py.
 """
 
-from itertools import starmap
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from fairfl_flower.config.clients import Sensor
 from fairfl_flower.config.section import Section, Share
-from fairfl_flower.datasets.sensors import describe
 from fairfl_flower.federation import GroupCounts, Method, Round, Tree, Update
 from fairfl_flower.protocol.payloads import Numbers, Payload
-from fairfl_flower.strategies import cells, matching
+from fairfl_flower.strategies import cells, imitation
 from fairfl_flower.strategies.floor import best_group_floor, breach_text
-from fairfl_flower.strategies.mwr_plus_messages import Imitations, Profile
+from fairfl_flower.strategies.mwr_plus_messages import Profile
 from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
 
 # The floor's, as MWR's are by default.
@@ -36,15 +33,15 @@ class MWRPlus(Method):
         eta: float = Field(default=0.5, ge=0, le=4)
         """In each round, a cell's weight grows by its relative error to this power."""
         min_weight: Share = 0.5
-        """The least weight of a cell. Raise it to cost the well-served groups less."""
+        """How far an example's weight may fall from a start of 1. Raise it to cost the well-served less."""
         max_weight: float = Field(default=20, ge=1)
         """No cell's examples count for more than this."""
         matched_share: float = Field(default=0.4, ge=0, le=1)
         """The largest share of a site's images that it degrades to other sites' sensors."""
         hold_best: bool = True
-        """Whether a site's best group keeps its share of the site's weight."""
+        """With over two classes, whether the best group keeps its share of the weight."""
         max_best_drop: float = Field(default=0.03, ge=0, le=1)
-        """How far a site's best group may fall under its record."""
+        """With over two classes, how far a site's best group may fall under its record."""
 
     class Extra(Payload):
         tally: Annotated[np.ndarray, Numbers(2, "views", "groups", least=0)] | None
@@ -67,49 +64,23 @@ class MWRPlus(Method):
         examples = np.array(list(self.federation.sizes.values()))
         self.held, self.sizes = told > 0, guessed * (examples / guessed.sum(axis=1))[:, None]
         self.initial = self.weights = self.limited(cells.balanced(told, len(self.federation.task.outcomes)))
-        self.match(round, {site: each["signature"] for site, each in profiles.items()})
-
-    def match(self, round: Round, by_site: dict[str, np.ndarray | None]) -> None:
-        kinds, signatures = matching.sort_into_kinds(by_site)
-        # Sites without a signature make one more kind.
-        self.kinds = np.array([kinds.get(site, len(signatures)) for site in self.row])
-        if len(signatures) < 2 or not self.settings.matched_share:
-            return
-        others = {site: [kind for kind in range(len(signatures)) if kind != kinds[site]] for site in kinds}
-        answers = round.ask(
-            "imitations",
-            lambda site: {"signatures": [signatures[k] for k in others[site]]},
-            sites=list(kinds),
-            expect=Imitations,
-            lengths={"targets": len(signatures) - 1},
-        )
-        for site, answer in answers.items():
-            pairs = zip(others[site], answer["sensors"], strict=True)
-            self.imitations[site] = [[kind, faults] for kind, faults in pairs if faults]
+        imitating = bool(self.settings.matched_share)
+        kinds, self.imitations = imitation.match(round, profiles, list(self.row), imitating=imitating)
+        self.kinds = np.array(list(kinds.values()))
 
     def instruct(self, round: Round, site: str) -> Tree:
         weights, shares, _ = self.views(site)
         return {"weights": weights, "shares": shares, "sensors": [each for _, each in self.imitations[site]]}
 
     def views(self, site: str) -> tuple[np.ndarray, np.ndarray, float]:
-        """For the site's own sensor and each imitation: group weights with a mean of 1, and a share.
-
-        Weight moves between sensors by those shares, and between sites by the last result, the site's mean
-        weight. So no site's steps grow or shrink with its weight.
-        """
         row = self.row[site]
         imitated = [self.weights[self.kinds == kind].mean(axis=0) for kind, _ in self.imitations[site]]
         weights = np.array([self.weights[row], *imitated])
-        means = np.average(weights, axis=1, weights=self.sizes[row])
-        shares = means / means.sum()
-        if (matched := shares[1:].sum()) > (most := self.settings.matched_share):
-            shares = np.array([1 - most, *(shares[1:] * most / matched)])
-        return weights / means[:, None], shares, float(shares @ means)
+        return cells.views(weights, self.sizes[row], self.settings.matched_share)
 
     def check(self, update: Update) -> None:
-        tally, views = update.extra["tally"], 1 + len(self.imitations[update.site])
-        if tally is not None and (tally.shape[1] != views or (tally[1] > tally[0]).any()):
-            raise ValueError("its tally of training mistakes is impossible")
+        if (tally := update.extra["tally"]) is not None:
+            imitation.require_possible(tally, 1 + len(self.imitations[update.site]))
 
     def averaging_weight(self, round: Round, site: str) -> float:
         return self.federation.sizes[site] * self.views(site)[2]
@@ -157,12 +128,9 @@ class MWRPlus(Method):
         return int(np.argmax(self.kinds == kind))
 
     def outcome(self, test: dict[str, GroupCounts]) -> Tree:
-        def imitated(kind: int, faults: Tree) -> str:
-            return f"{self.federation.sites[self.first_of(kind)]}, by {describe(Sensor(**faults))}"
-
         return {
             "mean_weight": {
                 site: np.average(self.weights[row], weights=self.sizes[row]) for site, row in self.row.items()
             },
-            "imitates": {site: list(starmap(imitated, pairs)) for site, pairs in self.imitations.items()},
+            "imitates": imitation.described(dict(zip(self.row, self.kinds, strict=True)), self.imitations),
         }

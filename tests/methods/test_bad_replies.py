@@ -59,6 +59,7 @@ def assert_only_site_1_is_rejected(summary, cause):
         ("mwr-plus", "imitations", "sensors", []),
         ("mwr-plus", "imitations", "sensors", [{"colour": 1}]),
         ("mwr-plus", "finish", "tally", [1, 2]),
+        ("mwr-plus", "finish", "mean_weight", 1e9),
         ("long-term-fairness", "context", "cpu", 0),
         ("incentive", "scores", "correct", [1]),
         ("incentive", "scores", "n", 0),

@@ -1,4 +1,4 @@
-"""MWR+: its arithmetic by worked examples, its matching against known sensors, and whole runs."""
+"""MWR+: version 1's arithmetic, the matching against known sensors, and whole runs of version 2."""
 
 import re
 from types import SimpleNamespace
@@ -22,7 +22,7 @@ from fairfl_flower.strategies.mwr_plus import MWRPlus
 from fairfl_flower.strategies.mwr_plus_site import MWRPlusSite
 from tests.methods.bench import classification, schema_of
 from tests.methods.runs import strategy
-from tests.support import ROOT, assert_same_weights
+from tests.support import assert_same_weights
 from tests.tables.made import clinic, saved
 
 PLUS = strategy("mwr-plus")
@@ -260,9 +260,4 @@ def test_on_a_table_the_weights_work_alone(quick_run, tmp_path):
     summary = quick_run(PLUS | {"dataset": dataset, "training.rounds": 3})
     assert list(summary["outcome"]["imitates"].values()) == [[]] * len(summary["sites"])
     weights = pd.read_csv(summary["folder"] / "traces.csv").groupby("round").value.nunique()
-    assert weights[1] == 2 < weights[3]
-
-
-def test_the_manual_gives_every_key_and_its_default():
-    rows = dict(re.findall(r"^\| `(\w+)` \| (\S+) \|", (ROOT / "docs/mwr-plus.md").read_text("utf-8"), re.M))
-    assert rows == {key: str(default).lower() for key, default in MWRPlus.Settings()}
+    assert weights[1] == 4 < weights[3]

@@ -149,6 +149,34 @@ def test_deployed_alone_sends_no_weights_and_leaves_each_site_its_model(federati
     assert exported[:, 1] == pytest.approx(predicted, abs=1e-4)
 
 
+def test_an_adapted_model_is_the_one_that_is_tested_used_and_evaluated(quick_run, opposed, tmp_path):
+    rows, settings = opposed
+    settings |= with_parts("mwr-plus") | {"decision": {"calibrate": True}}
+    summary = quick_run(settings)
+    again = fairfl_flower.evaluate(summary["folder"], out=tmp_path / "again")
+    test = rows[(rows["part"] == "test") & (rows["ward"] == "a")]
+    own = accuracy(test, summary["folder"], tmp_path / "new.csv", site="a")
+    assert summary["sites"]["a"]["adapted"]
+    assert summary["sites"]["a"]["accuracy"] == again["sites"]["a"]["accuracy"] == pytest.approx(own)
+    assert accuracy(test, summary["folder"], tmp_path / "new.csv") + 0.2 < own > 0.8
+    assert "fine-tuned copy" in (summary["folder"] / "report.html").read_text()
+
+    shared = quick_run(settings | {"strategy.adapt": False})
+    assert_same_weights(summary, shared)
+    assert not (shared["folder"] / "site-models").exists()
+
+
+def test_a_deployed_site_keeps_the_model_that_it_adapted(federation, tmp_path):
+    fleet, rows, settings = federation
+    summary = fleet.submit(settings | with_parts("mwr-plus") | {"training.rounds": 6})
+    with pytest.raises(UserError, match="A deployed site keeps its own"):
+        fairfl_flower.predict(summary["folder"], tmp_path / "new.csv", site="a")
+    (own,) = fleet.bundle("a").glob("state/*/personal-model")
+    test = rows[(rows["part"] == "test") & (rows["ward"] == "a")]
+    assert 0.8 < accuracy(test, own, tmp_path / "new.csv") == pytest.approx(summary["sites"]["a"]["accuracy"])
+    assert fairfl_flower.export(own).exists()
+
+
 def test_real_sites_refuse_pooling_and_parts_that_they_do_not_import(federation):
     fleet, _, settings = federation
     with pytest.raises(UserError, match="only in simulation"):

@@ -36,6 +36,8 @@ FIELDS = {
     "fit.update.model.*": "training steps",
     "fit.update.training.*": "training counts",
     "fit.update.extra.weights": "training counts",
+    "fit.update.extra.tally": "training counts",
+    "fit.update.extra.mean_weight": "training counts",
     "fit.update.extra.loss": "training counts",
     "fit.update.extra.breach.*": "validation counts",
     "fit.update.extra.change.*": "training steps",

@@ -65,10 +65,11 @@ def test_a_round_is_within_the_stated_quantisation_error(quick_run):
         {"strategy": {"name": "balanced", "with": {"fedprox": {"mu": 1}, "fedadam": {}}}},
         {"strategy": {"name": "mwr", "eta": 0.1}},
         {"strategy": {"name": "fedminmax"}},
+        {"strategy": {"name": "mwr-plus", "matched_share": 0}, "training.rounds": 4},
         {"strategy": {"name": "scaffold"}, "clients.count": 5, "training.participation": 0.6},
         {"strategy": {"name": f"{MINE}:Emphatic", "with": {"scaffold": {}}}},
     ],
-    ids=["balanced-fedprox-fedadam", "mwr", "fedminmax", "scaffold-of-some", "own-scaffold"],
+    ids=["balanced-fedprox-fedadam", "mwr", "fedminmax", "mwr-plus", "scaffold-of-some", "own-scaffold"],
 )
 def test_a_method_gives_its_plain_result(quick_run, settings):
     plain, secure = (quick_run(SMALL | settings | more) for more in ({}, SECURE))

@@ -189,6 +189,9 @@ def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> 
 def _beside_the_test(experiment: Experiment) -> Iterator[str]:
     if experiment.model.continue_from and not experiment.only_evaluates:
         yield "At the end: the earlier model's test results, and by group what each model alone gets right."
+    halves = composition_of(experiment.strategy).halves.members
+    if any(each.local.overrides("adapt") for each in halves) and not experiment.only_evaluates:
+        yield "At the end: whether the site fine-tuned the model for itself. That model stays here."
     if experiment.training.site_offsets:
         yield "At the end: an offset for each class, fitted on the validation records."
     if audited := [name for name, _ in experiment.dataset.audit_columns]:

@@ -1,0 +1,1 @@
+"""MWR+. server_half.py lists its steps."""
