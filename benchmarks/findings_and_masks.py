@@ -1,20 +1,22 @@
 """The results in docs/results.md: a federation beside `alone` and `pooled`, over three seeds.
 
-python benchmarks/findings_and_masks.py DATA [ptb-xl] [nih] [polyps] [lgg] [--minutes 5]
-python benchmarks/findings_and_masks.py DATA ptb-xl --tune '{training.lr: 0.01}' ...
+python benchmarks/findings_and_masks.py DATA [ptb-xl] [nih] [polyps] [lgg]
+python benchmarks/findings_and_masks.py DATA lgg --try '{training.rounds: 40, strategy.name: pooled}' ...
 
-DATA holds the unpacked folders ptb-xl/, nih/, polyps/ and kaggle_3m/. Each run is added to a CSV file in
-benchmarks/results as it ends, and is not made again. --tune records validation figures alone, with seed 0.
+DATA holds the unpacked folders ptb-xl/, nih/, polyps/ and kaggle_3m/. All methods follow the set's file in
+datasets/, but each takes the learning rate that serves it best on seed 0's validation split. Each result adds
+a row to its set's file in benchmarks/results/findings-and-masks, and is not measured again. --try records the
+validation figures of other settings, and never the test's.
 """
 
 import argparse
+import hashlib
 import json
-import tempfile
+import shutil
 import time
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
-from itertools import product
 from operator import add
 from pathlib import Path
 from typing import Any
@@ -23,117 +25,179 @@ import numpy as np
 import pandas as pd
 import torch
 import yaml
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import StandardScaler
 
 import fairfl_flower
 from fairfl_flower.clients.closing import tested
 from fairfl_flower.clients.evaluation import predict_logits
-from fairfl_flower.datasets import read_source
-from fairfl_flower.datasets.cache import cache_root
+from fairfl_flower.clients.features import with_shortcut
 from fairfl_flower.datasets.examples import Examples
-from fairfl_flower.datasets.schema import agree, describe
 from fairfl_flower.datasets.simulated import simulated_sites
-from fairfl_flower.datasets.source import Source
 from fairfl_flower.inference.trained import TrainedModel
-from fairfl_flower.models import build_model
-from fairfl_flower.models.expectations import expected_scaling
 from fairfl_flower.runtime.experiments import load_experiment
 from fairfl_flower.tasks import task_of
 
 ROOT = Path(__file__).parents[1]
-RESULTS, TUNING = (
-    ROOT / "benchmarks" / "results" / f"findings-and-masks{end}.csv" for end in ("", "-tuning")
-)
+RESULTS = ROOT / "benchmarks" / "results" / "findings-and-masks"
 SEEDS, METHODS, REGRESSION = (0, 1, 2), ("fedavg", "alone", "pooled"), "logistic regression"
-# Name -> experiment file, folder, and what changes here.
-SETS: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "ptb-xl": ("ptb-xl-findings.yaml", "ptb-xl", {"training.precision": "bfloat16"}),
-    "nih": (
-        "nih-chest-xray-findings.yaml",
-        "nih",
-        {
-            "dataset": {"name": "findings_and_masks:nih_features", "groups": ["sex"]},
-            "model": {"name": "linear", "pretrained": False, "freeze": False},
-            "training": {"optimizer": "sgd", "lr": 0.01},
-        },
-    ),
-    "polyps": ("polyps.yaml", "polyps", {"training.precision": "bfloat16"}),
-    "lgg": ("lgg-masks.yaml", "kaggle_3m", {"training.precision": "bfloat16"}),
+# For polyps too: half the rounds together, and the other half at each site for itself.
+FINE_TUNED = "fine-tuned"
+KEY, CPU = ["split", "method", "seed", "recipe"], torch.device("cpu")
+# Name -> experiment file, folder, the figure that tuning raises, and the learning rates that it tries.
+SETS = {
+    "ptb-xl": ("ptb-xl-findings.yaml", "ptb-xl", "mean AUC", (0.005,)),
+    "nih": ("nih-chest-xray-findings.yaml", "nih", "mean AUC", (0.001, 0.003)),
+    "polyps": ("polyps.yaml", "polyps", "worst site's Dice", (0.003, 0.01)),
+    "lgg": ("lgg-masks.yaml", "kaggle_3m", "Dice", (0.005,)),
 }
 # Of NIH, only the findings with so many test cases count. Validation has a third as many examples.
 FEWEST_CASES = {"test": 30, "validation": 10}
-STRENGTHS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 1)
+STRENGTHS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03)
+Figures = dict[str, Any]
 
 
-def nih_features(path: Path) -> Source:
-    """What the frozen encoder gives for each image. It never changes, so it is computed once for all runs."""
-    experiment = load_experiment([ROOT / "datasets" / SETS["nih"][0]], {"dataset.path": path})
-    source = read_source(experiment.dataset)
-    file = cache_root() / f"nih-features-{len(source.labels)}-{experiment.dataset.image_size}.npy"
-    if not file.exists():
-        encoder = build_model(experiment.model, source.inputs.shape[1:], 2, 0, starting=True).eval()
-        encoder.fc, ((mean,), (std,)) = torch.nn.Identity(), expected_scaling(experiment.model, 1)
-        with torch.no_grad():
-            batches = torch.tensor(np.array(source.inputs)).split(32)
-            np.save(file, torch.cat([encoder((each / 255 - mean) / std) for each in batches]).numpy())
-    return replace(source, inputs=pd.DataFrame(np.load(file), dtype=float).add_prefix("feature "))
+@dataclass(frozen=True)
+class Trial:
+    """One run of a set, with these changes to its experiment file."""
+
+    name: str
+    changes: dict[str, Any]
+    seed: int
+    data: Path
+    runs: Path
+
+    @property
+    def file(self) -> Path:
+        return ROOT / "datasets" / SETS[self.name][0]
+
+    @property
+    def shared(self) -> dict[str, Any]:
+        return {key: value for key, value in self.changes.items() if not key.startswith("strategy.")}
+
+    @property
+    def recipe(self) -> str:
+        """So that results of other settings are never taken for these."""
+        experiment = load_experiment([self.file], self.shared)
+        chosen = {"model": True, "training": True, "dataset": {"image_size"}, "decision": True}
+        sections = experiment.model_dump(mode="json", include=chosen, exclude_defaults=True)
+        keys = {key: value for section in sections.values() for key, value in section.items()}
+        keys |= {"lr": experiment.training.lr, "rounds": experiment.training.rounds}
+        keys |= {key: value for key, value in self.changes.items() if key not in self.shared}
+        del keys["strategy.name"]
+        return " ".join(
+            key if value is True else f"{key}={'+'.join(value) if isinstance(value, list) else value}"
+            for key, value in sorted(keys.items())
+        )
+
+    def finished(self) -> Path:
+        digest = hashlib.sha256(self.recipe.encode()).hexdigest()[:8]
+        out = self.runs / f"{self.name}-{digest}-{self.changes['strategy.name']}-{self.seed}"
+        if not (timing := out / "cpu-seconds").exists():
+            shutil.rmtree(out, ignore_errors=True)
+            before = time.process_time()
+            self.run(out)
+            timing.write_text(f"{time.process_time() - before:.0f}")
+        return out
+
+    def run(self, out: Path) -> None:
+        where = {"dataset.path": self.data / SETS[self.name][1], "runtime.device": "cpu"}
+        settings = where | {"runtime.workers": 1, "seed": self.seed} | self.changes
+        if settings["strategy.name"] == FINE_TUNED:
+            settings["training.rounds"] = load_experiment([self.file], self.shared).training.rounds // 2
+            shutil.rmtree(start := out.with_name(f"{out.name}-start"), ignore_errors=True)
+            fairfl_flower.run(self.file, settings=settings | {"strategy.name": "fedavg"}, out=start)
+            settings |= {"strategy.name": "alone", "model.continue_from": start}
+        fairfl_flower.run(self.file, settings=settings, out=out)
+
+    def result(self, split: str) -> Figures:
+        def measure(folder: Path) -> Figures:
+            file = folder / "summary.json"
+            summary = json.loads(file.read_text()) if split == "test" else on_validation(folder)
+            seconds = int((folder / "cpu-seconds").read_text())
+            return figures(self.name, summary, split) | {"CPU seconds": seconds}
+
+        return self.row(split, self.changes["strategy.name"], measure)
+
+    def row(self, split: str, method: str, measure: Callable[[Path], Figures]) -> Figures:
+        """As it was recorded, or else measured and recorded now."""
+        key = dict(zip(KEY, (split, method, self.seed, self.recipe), strict=True))
+        file = RESULTS / f"{self.name}.csv"
+        rows = pd.read_csv(file).to_dict("records") if file.exists() else []
+        if known := [row for row in rows if key.items() <= row.items()]:
+            return known[0]
+        found = measure(self.finished())
+        row = key | {figure: round(float(value), 4) for figure, value in found.items() if value is not None}
+        print(row, flush=True)
+        table = pd.DataFrame([*rows, row])
+        table["recipe"] = table.pop("recipe")
+        table.to_csv(file, index=False, float_format="%g")
+        return row
 
 
-def figures(name: str, overall: dict[str, Any], sites: dict[str, Any], split: str) -> dict[str, float]:
-    if "findings" not in overall:
-        empty = {"empty left unmarked": overall["empty"]["left_clear"]}
+def figures(name: str, summary: dict[str, Any], split: str) -> Figures:
+    if "findings" not in (overall := summary["overall"]):
+        by_site = {site: each["dice"] for site, each in summary["sites"].items() if each["dice"] is not None}
         return {
             "Dice": overall["dice"],
-            **empty,
-            **{f"Dice at {site}": each["dice"] for site, each in sites.items()},
+            "worst site's Dice": min(by_site.values()),
+            "empty left unmarked": overall["empty"]["left_clear"],
+            **{f"Dice at {site}": dice for site, dice in by_site.items()},
         }
     fewest = FEWEST_CASES[split] if name == "nih" else 1
-    aucs = {
-        key: each["auc"]
-        for key, each in overall["findings"].items()
+    aucs = [
+        each["auc"]
+        for each in overall["findings"].values()
         if each["confusion"]["tp"] + each["confusion"]["fn"] >= fewest
+    ]
+    # Any thresholds were fitted on validation, so only the test can judge them.
+    called = {
+        "under-diagnosis": overall["underdiagnosis"]["rate"],
+        "false alarms": 1 - overall["any_finding"]["specificity"],
     }
-    rates = {"under-diagnosis": overall["underdiagnosis"]["rate"], "findings counted": len(aucs)}
-    return {
-        "mean AUC": np.mean(list(aucs.values())),
-        **rates,
-        **{f"AUC of {key}": auc for key, auc in aucs.items()},
-    }
+    return {"mean AUC": np.mean(aucs), "findings counted": len(aucs)} | (called if split == "test" else {})
 
 
-def on_validation(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+def on_validation(folder: Path) -> dict[str, Any]:
+    """In the form of summary.json."""
     results = {}
     for site, data in simulated_sites(load_experiment([folder / "config.yaml"])).items():
         trained = TrainedModel.load(folder, site)
         examples = Examples.of(data, "validation", trained.schema)
-        results[site] = tested(
-            examples, predict_logits(trained.model, examples, torch.device("cpu"), 32), None, 0
-        )
+        results[site] = tested(examples, predict_logits(trained.model, examples, CPU, 32), None, 0)
     task = task_of(trained.schema)
     attributes = {each.name: each.titles for each in trained.schema.attributes}
-    by_site = {site: task.summary(each, attributes, None) for site, each in results.items()}
-    return task.summary(reduce(add, results.values()), attributes, None), by_site
+    return {
+        "overall": task.summary(reduce(add, results.values()), attributes, None),
+        "sites": {site: task.summary(each, attributes, None) for site, each in results.items()},
+    }
 
 
-def regression(file: Path, settings: dict[str, Any]) -> dict[str, float]:
-    """scikit-learn's, on the pooled training rows, with the one penalty that is best on validation."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import roc_auc_score
+def features(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """What a run's frozen encoder gives its head, and the findings, of all sites' images."""
+    trained, given, rows, truth = TrainedModel.load(folder, None), [], [], []
+    model = with_shortcut(trained.model)
+    model.get_submodule("fc").register_forward_pre_hook(lambda _, inputs: given.append(inputs[0]))
+    for data in simulated_sites(load_experiment([folder / "config.yaml"])).values():
+        predict_logits(model, examples := Examples.of(data, split, trained.schema), CPU, 32)
+        # Made-up inputs may have come first.
+        rows.append(torch.cat(given)[-len(examples) :])
+        truth.append(examples.labels)
+    return torch.cat(rows).numpy(), np.concatenate(truth)
 
-    sites = simulated_sites(load_experiment([file], settings))
-    schema = agree({site: describe(data) for site, data in sites.items()})
-    rows = {}
-    for split in ("train", *FEWEST_CASES):
-        batches = [
-            batch for data in sites.values() for batch in Examples.of(data, split, schema).batches(4096, 0)
-        ]
-        rows[split] = [np.concatenate(part) for part in zip(*batches, strict=True)]
+
+def regression(folder: Path) -> Figures:
+    """scikit-learn's, on a run's pooled and standardised features, with the penalty best on validation."""
+    inputs, truth = features(folder, "train")
+    scaler, others = StandardScaler(), {split: features(folder, split) for split in FEWEST_CASES}
+    inputs = scaler.fit_transform(inputs)
 
     def aucs(split: str, strength: float) -> list[float]:
-        (inputs, truth, _), (new, new_truth, _) = rows["train"], rows[split]
+        (new, new_truth), model = others[split], LogisticRegression(C=strength, max_iter=500)
         return [
             roc_auc_score(
-                new_truth[:, k],
-                LogisticRegression(C=strength, max_iter=500).fit(inputs, truth[:, k]).decision_function(new),
+                new_truth[:, k], model.fit(inputs, truth[:, k]).decision_function(scaler.transform(new))
             )
             for k in np.flatnonzero(new_truth.sum(axis=0) >= FEWEST_CASES[split])
         ]
@@ -142,79 +206,42 @@ def regression(file: Path, settings: dict[str, Any]) -> dict[str, float]:
     return {"mean AUC": np.mean(found := aucs("test", best)), "findings counted": len(found), "C": best}
 
 
-def measure(data: Path, name: str, method: str, seed: int, tuned: dict[str, Any] | None) -> dict[str, float]:
-    recipe, folder, changes = SETS[name]
-    file = ROOT / "datasets" / recipe
-    settings = changes | {
-        "dataset.path": data / folder,
-        "runtime.workers": 1,
-        "runtime.device": "cpu",
-        "seed": seed,
-    }
-    if method == REGRESSION:
-        return regression(file, settings)
-    with tempfile.TemporaryDirectory() as scratch:
-        run = fairfl_flower.run(
-            file, settings=settings | {"strategy.name": method} | (tuned or {}), out=Path(scratch) / "run"
-        )
-        if tuned is None:
-            return figures(name, run["overall"], run["sites"], "test")
-        return figures(name, *on_validation(run["folder"]), "validation")
-
-
-def recipe_of(name: str, tuned: dict[str, Any] | None) -> str:
-    """So that results of other settings are never taken for these."""
-    recipe, _, changes = SETS[name]
-    experiment = load_experiment([ROOT / "datasets" / recipe], changes | (tuned or {}))
-    chosen = {"model": True, "training": True, "dataset": {"image_size"}}
-    return json.dumps(experiment.model_dump(mode="json", include=chosen, exclude_defaults=True)).replace(
-        '"', ""
+def table(name: str, data: Path, runs: Path) -> str:
+    *_, goal, rates = SETS[name]
+    rows = []
+    for method in (*METHODS, *[FINE_TUNED] * (name == "polyps")):
+        choices = [{"strategy.name": method, "training.lr": lr} for lr in rates]
+        best = max(choices, key=lambda each: Trial(name, each, 0, data, runs).result("validation")[goal])
+        for seed in SEEDS:
+            trial = Trial(name, best, seed, data, runs)
+            rows.append(trial.result("test") | {"learning rate": best["training.lr"]})
+            if (name, method) == ("nih", "pooled"):
+                rows.append(trial.row("test", REGRESSION, regression))
+    cells = (
+        pd.DataFrame(rows)
+        .drop(columns=["split", "seed", "recipe"])
+        .groupby("method", sort=False)
+        .agg(lambda each: f"{each.mean():.3f} ({each.min():.3f}-{each.max():.3f})")
     )
-
-
-def tables(names: list[str]) -> Iterator[str]:
-    rows = pd.read_csv(RESULTS)
-    for name in names:
-        own = rows[(rows["set"] == name) & (rows["recipe"] == recipe_of(name, None))]
-        cells = own.groupby(["figure", "method"], sort=False)["value"].agg(
-            lambda values: f"{values.mean():.3f} ({values.min():.3f}-{values.max():.3f}) of {len(values)}"
-        )
-        yield (
-            f"\n{name}: mean (least-most) of the seeds\n{cells.unstack(sort=False).to_string()}"
-            if len(own)
-            else ""
-        )
+    return f"\n{name}: mean (least-most) of the seeds\n{cells.T.to_string()}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=lambda given: Path(given).absolute())
     parser.add_argument("sets", nargs="*", default=list(SETS))
-    parser.add_argument("--tune", nargs="+", type=yaml.safe_load, help="settings to try, each in YAML")
-    parser.add_argument("--minutes", type=float, default=np.inf, help="start no run after so long")
-    arguments, start = parser.parse_args(), time.monotonic()
+    parser.add_argument("--try", dest="tried", nargs="+", type=yaml.safe_load, help="settings, each in YAML")
+    parser.add_argument(
+        "--runs", type=Path, default=ROOT / "runs" / "findings-and-masks", help="where the runs are kept"
+    )
+    arguments = parser.parse_args()
     torch.set_num_threads(1)
-    file = TUNING if arguments.tune else RESULTS
     for name in arguments.sets:
-        runs = [(each.pop("method", "fedavg"), 0, each) for each in map(dict, arguments.tune or ())] or [
-            (method, seed, None)
-            for seed, method in product(SEEDS, (*METHODS, *[REGRESSION] * (name == "nih")))
-        ]
-        for method, seed, tuned in runs:
-            key = {"set": name, "recipe": recipe_of(name, tuned), "method": method, "seed": seed}
-            if file.exists() and (pd.read_csv(file)[list(key)] == pd.Series(key)).all(axis=1).any():
-                continue
-            if time.monotonic() - start > 60 * arguments.minutes:
-                return
-            before = time.process_time()
-            found = measure(arguments.data.absolute(), name, method, seed, tuned)
-            found = {figure: round(float(value), 4) for figure, value in found.items() if value is not None}
-            found["CPU seconds"] = round(time.process_time() - before)
-            print(key, found, flush=True)
-            rows = [key | {"figure": figure, "value": value} for figure, value in found.items()]
-            pd.DataFrame(rows).to_csv(file, mode="a", header=not file.exists(), index=False)
-    if not arguments.tune:
-        print(*tables(arguments.sets), sep="\n")
+        for changes in arguments.tried or ():
+            changes = {"strategy.name": "fedavg"} | changes
+            Trial(name, changes, 0, arguments.data, arguments.runs).result("validation")
+        if not arguments.tried:
+            print(table(name, arguments.data, arguments.runs))
 
 
 if __name__ == "__main__":

@@ -8,4 +8,5 @@ dataset:
   groups: [sex]
 clients: {count: 3}
 model: {name: resnet18, pretrained: true, freeze: true}
-training: {rounds: 12, batch_size: 32, optimizer: adam, lr: 0.003, schedule: cosine}
+training: {rounds: 12, batch_size: 32, optimizer: adam, lr: 0.001, schedule: cosine}
+decision: {specificity: 0.95}  # for each finding; at a threshold of 50%, hardly any would be named

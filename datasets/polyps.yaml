@@ -6,7 +6,7 @@ dataset:
   path: ../data/polyps  # holds <source>/images and <source>/masks
   masks: masks
   site: folder
-  image_size: 48        # small enough for a CPU
-model: {name: resnet18, pretrained: true, freeze: true}
-training:
-  {rounds: 5, batch_size: 16, optimizer: adam, lr: 0.003, schedule: cosine, augment: [flip, flip-vertical]}
+  image_size: 64        # small enough for a CPU
+model: {name: resnet18, pretrained: true, freeze: true, decoder: light}
+# Without augmentation, the frozen encoder sees each image only once.
+training: {rounds: 16, batch_size: 8, optimizer: adam, lr: 0.003, schedule: cosine}
