@@ -3,7 +3,7 @@
 python benchmarks/reputation.py HEART_DISEASE_FOLDER --out DIR
 
 Every scenario runs once for each seed without a cheat, and once with each kind. The seed says which site
-cheats. Started again, it keeps the runs in DIR. The rule was designed on other scenarios and seeds.
+cheats. Started again, it keeps the runs in DIR. The seeds were first run once the rule was fixed.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import fairfl_flower as fairfl
 from fairfl_flower.config.clients import Adversary
 
 RESULTS = Path(__file__).parent / "results" / "reputation.csv"
+FIRST_SEED = 1000
 KINDS = ("none", *get_args(Adversary.model_fields["kind"].annotation))
 HOSPITALS, SIMULATED = ["cleveland", "hungarian", "switzerland", "va"], [f"site-{k}" for k in range(6)]
 SHARED = {"training.rounds": 15, "training.local_epochs": 1, "training.batch_size": 32, "runtime.workers": 1}
@@ -62,12 +63,13 @@ def main():
     logging.disable(logging.WARNING)
     seeds = {"evidence": options.seeds, "published": options.published_seeds}
     rows = pd.DataFrame(
-        row(scenario, rule, kind, seed, options)
-        for seed, scenario, rule, kind in product(range(max(seeds.values())), SCENARIOS, seeds, KINDS)
-        if seed < seeds[rule]
+        row(scenario, rule, kind, FIRST_SEED + number, options)
+        for number, scenario, rule, kind in product(range(max(seeds.values())), SCENARIOS, seeds, KINDS)
+        if number < seeds[rule]
     )
     rows.round(1).to_csv(RESULTS, index=False)
-    kept, paired = rows.assign(all_kept=rows.honest_removed == 0), rows[rows.seed < min(seeds.values())]
+    kept = rows.assign(all_kept=rows.honest_removed == 0)
+    paired = rows[rows.seed < FIRST_SEED + min(seeds.values())]
     for title, table in {
         "Runs that kept every honest site": kept.groupby(["scenario", "rule"]).all_kept.agg(of_runs),
         "Cheats caught": rows.query("cheat != 'none'").groupby(["cheat", "rule"]).caught.agg(of_runs),

@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 
 from fairfl_flower import RunFailed, UserError
-from reproduce import group_bias, healthcare, plots, tables
+from reproduce import group_bias, healthcare, plots, tables, uniform_target
 from reproduce.runs import RESULTS, ROOT, Store
 
 EXPERIMENTS: dict[str, Callable[[Store], pd.DataFrame]] = {
@@ -26,9 +26,14 @@ EXPERIMENTS: dict[str, Callable[[Store], pd.DataFrame]] = {
     "tables-3-4": group_bias.eta,
     "figure-2": group_bias.gap_against_noise,
     "figure-3": group_bias.gradient_correlation,
-    "figures-5-8": group_bias.likelihood_epsilon,
+    "figures-5-8": partial(group_bias.likelihood_epsilon, target="observed"),
+    "uniform-tables": uniform_target.tables,
+    "uniform-figures-5-8": partial(group_bias.likelihood_epsilon, target="uniform"),
+    "rare-groups": uniform_target.rare_groups,
+    "rivals": group_bias.rivals,
     "cifar10-in-full": group_bias.cifar10_in_full,
-    "healthcare": healthcare.skew,
+    "healthcare": partial(healthcare.skew, schemes=healthcare.SCHEMES),
+    "healthcare-our-rule": partial(healthcare.skew, schemes=healthcare.EVIDENCE_RULE),
 }
 
 

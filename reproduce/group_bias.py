@@ -1,8 +1,10 @@
 """The experiments of "Mitigating Group Bias in Federated Learning for Heterogeneous Devices"."""
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -24,6 +26,8 @@ GRIDS = {
     "scaffold": ("server_lr", (0.5, 1, 1.5)),
     "mwr": ("eta", (0.001, 0.003, 0.009)),
 }
+# Methods that the paper discusses and does not run.
+RIVALS = {"drfa": ("gamma", (0.01, 0.1, 1)), "fedrobust": ("penalty", (0.01, 0.1, 1))}
 # With the winners of results/tuning.csv.
 METHODS: dict[str, dict[str, float]] = {
     "fedavg": {},
@@ -35,18 +39,24 @@ METHODS: dict[str, dict[str, float]] = {
     "mwr": {"eta": 0.009},
     "mwr-plus": {},
 }
+# Where these results are not of today's default. `uniform_target.py` has MWR's other reading.
+PINNED: dict[str, dict[str, Any]] = {"mwr": {"target": "observed"}}
 # Tables 3 and 4. Their second columns repeat Tables 1 and 2, which shows the eta that those used.
 ETAS = {"fashion-mnist": (0.003, 0.009), "mnist": (0.002, 0.001)}
 # Data set -> the noise of Tables 1 and 2.
 NOISE = {"fashion-mnist": (0.3, 0.4), "mnist": (0.8, 1.1), "digits": (0.3, 1.0), "cifar10": (0.03, 0.11)}
 RISING_NOISE = (0, 0.03, 0.07, 0.11, 0.3, 0.4, 0.8, 1.0)
-EPSILONS = (0, 0.4, 0.8, None)
+EPSILONS = (0, 0.4, 0.8, math.inf)
 LENET = {"model.name": "lenet5", "training.rounds": 12}
+
+
+def as_reproduced(name: str, **parameters: float) -> dict[str, Any]:
+    return method(name, **PINNED.get(name, {}), **parameters)
 
 
 def scenario(dataset: str, noise: float, name: str, seed: int = 0) -> Run:
     parameters = {"eta": ETAS[dataset][1]} if name == "mwr" and dataset in ETAS else METHODS[name]
-    run = Run(dataset, {"seed": seed} | method(name, **parameters))
+    run = Run(dataset, {"seed": seed} | as_reproduced(name, **parameters))
     if dataset == "fashion-mnist":
         # The paper names no network for it, and this one takes a fifth of LeNet-5's time.
         run |= {"model.name": "mlp"}
@@ -56,11 +66,11 @@ def scenario(dataset: str, noise: float, name: str, seed: int = 0) -> Run:
     return run | LENET | {"dataset.name": "reproduce.loaders:equal_digits", "clients.devices": noisy}
 
 
-def tuning(store: Store) -> pd.DataFrame:
+def tuning(store: Store, grids: Mapping[str, tuple[str, tuple[float, ...]]] = GRIDS) -> pd.DataFrame:
     """Three values for each method, judged on validation alone and with a seed that no table uses."""
     base = scenario("fashion-mnist", 0.3, "fedavg", seed=100) | {"dataset.validation_share": 0.3}
-    tried = [(name, key, value) for name, (key, values) in GRIDS.items() for value in values]
-    summaries = store.summaries(base | method(name, **{key: value}) for name, key, value in tried)
+    tried = [(name, key, value) for name, (key, values) in grids.items() for value in values]
+    summaries = store.summaries(base | as_reproduced(name, **{key: value}) for name, key, value in tried)
     histories = (pd.read_csv(summary["folder"] / "history.csv") for summary in summaries)
     scores = [100 * each[each["round"] == each["round"].max()].wtpr.mean() for each in histories]
     return pd.DataFrame(tried, columns=["method", "key", "value"]).assign(validation_wtpr=scores)
@@ -82,6 +92,17 @@ def cifar10_in_full(store: Store) -> pd.DataFrame:
     return _by_method(store, {key: {"model.name": "resnet18"} for key in keys})
 
 
+def rivals(store: Store) -> pd.DataFrame:
+    """Table 1's first setting and seed, each rival with the value that wins its tuning."""
+    tried = tuning(store, RIVALS)
+    winners = tried.loc[tried.groupby("method").validation_wtpr.idxmax()]
+    runs = {
+        (name, value): scenario("fashion-mnist", 0.3, "fedavg") | method(name, **{key: value})
+        for name, key, value, _ in winners.itertuples(index=False)
+    }
+    return site_rows(store, runs, ["method", "value"])
+
+
 def _by_method(store: Store, changes: Mapping[tuple, Mapping]) -> pd.DataFrame:
     runs = {key: scenario(*key) | more for key, more in changes.items()}
     return site_rows(store, runs, ["dataset", "noise", "method", "seed"])
@@ -94,19 +115,22 @@ def _grey_settings() -> Iterator[tuple[str, float]]:
 def eta(store: Store) -> pd.DataFrame:
     """The paper's values and our tuned one, since its two for MNIST are too close to tell apart."""
     runs = {
-        (dataset, noise, each): scenario(dataset, noise, "mwr") | method("mwr", eta=each)
+        (dataset, noise, each): scenario(dataset, noise, "mwr") | as_reproduced("mwr", eta=each)
         for dataset, noise in _grey_settings()
         for each in sorted({*ETAS[dataset], METHODS["mwr"]["eta"]})
     }
     return site_rows(store, runs, ["dataset", "noise", "eta"])
 
 
-def likelihood_epsilon(store: Store) -> pd.DataFrame:
-    runs = {
-        (dataset, noise, float("inf") if each is None else each): scenario(dataset, noise, "mwr")
-        | {"model.name": "mlp", "privacy.likelihood_epsilon": each}
-        for (dataset, noise), each in product(_grey_settings(), EPSILONS)
-    }
+def with_epsilon(run: Run, epsilon: float) -> Run:
+    return run if epsilon == math.inf else run | {"privacy.likelihood_epsilon": epsilon}
+
+
+def likelihood_epsilon(store: Store, target: str) -> pd.DataFrame:
+    runs = {}
+    for (dataset, noise), each in product(_grey_settings(), EPSILONS):
+        run = scenario(dataset, noise, "mwr") | method("mwr", eta=ETAS[dataset][1], target=target)
+        runs[dataset, noise, each] = with_epsilon(run | {"model.name": "mlp"}, each)
     return site_rows(store, runs, ["dataset", "noise", "epsilon"])
 
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
@@ -55,18 +56,22 @@ def gap_against_noise() -> Figure:
 
 
 def likelihood_epsilon() -> Figure:
-    figure, by_setting = canvas(8.5, 4.6), results("figures-5-8").groupby(["dataset", "noise"])
-    grid = figure.subplots(3, 4, sharex=True, sharey="row")
-    for column, (key, rows) in zip(grid.T, by_setting, strict=True):
-        column[0].set_title(setting(*key))
+    files = {"observed": "figures-5-8", "uniform": "uniform-figures-5-8"}
+    papers = pd.concat(results(name).assign(target=target) for target, name in files.items())
+    panels = {setting(*key): rows for key, rows in papers.groupby(["dataset", "noise"])}
+    panels["Small sites, rare digits"] = results("rare-groups")
+    grid = (figure := canvas(9.5, 5)).subplots(3, len(panels), sharex=True, sharey="row")
+    for column, (title, rows) in zip(grid.T, panels.items(), strict=True):
+        column[0].set_title(title)
         column[-1].set_xlabel("likelihood_epsilon")
         for axes, rate in zip(column, ("wtpr", "tprd", "tprsd"), strict=True):
-            for sensor, sites in rows.groupby("sensor"):
+            for (sensor, target), sites in rows.groupby(["sensor", "target"]):
                 means = sites.groupby("epsilon")[rate].mean().rename(lambda each: f"{each:g}")
-                axes.plot(means, "o-", color=SENSORS[sensor], markersize=4, label=f"{sensor} sites")
+                style, label = "o-" if target == "uniform" else ":", f"{sensor} sites, target: {target}"
+                axes.plot(means, style, color=SENSORS[sensor], markersize=4, label=label)
             axes.set_ylabel(rate.upper())
             axes.label_outer()
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return figure
 
 

@@ -23,6 +23,8 @@ FOLDERS = {
     "mimic-challenge-2012": "challenge-2012",
     "nih-chest-xray": "nih",
 }
+# It has neither a file nor a folder.
+BUILT_IN = "toy-digits"
 RATES = ("accuracy", "wtpr", "btpr", "tprd", "tprsd")
 Summary = dict[str, Any]
 
@@ -38,13 +40,13 @@ class Run:
         return Run(self.dataset, {**self.settings, **more})
 
     @property
-    def file(self) -> Path:
-        return ROOT / "datasets" / f"{self.dataset}.yaml"
+    def files(self) -> list[Path]:
+        return [] if self.dataset == BUILT_IN else [ROOT / "datasets" / f"{self.dataset}.yaml"]
 
     @property
     def name(self) -> str:
         """Changes with the file's settings and ours, so that a run of another recipe is not reused."""
-        recipe = [yaml.safe_load(self.file.read_bytes()), self.settings]
+        recipe = [*(yaml.safe_load(file.read_bytes()) for file in self.files), self.settings]
         digest = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()
         return f"{self.dataset}/{self.settings['strategy']['name']}-{digest[:10]}"
 
@@ -72,10 +74,10 @@ class Store:
                 return fairfl.resume(folder)
             print(f"Training {run.name}", file=sys.stderr, flush=True)
             here = {"dataset.path": self.path(run), "runtime.workers": 1}
-            return fairfl.run(run.file, settings={**run.settings, **here}, out=folder)
+            return fairfl.run(*run.files, settings={**run.settings, **here}, out=folder)
 
-    def path(self, run: Run) -> Path:
-        return self.data.absolute() / FOLDERS.get(run.dataset, run.dataset)
+    def path(self, run: Run) -> Path | None:
+        return self.data.absolute() / FOLDERS.get(run.dataset, run.dataset) if run.files else None
 
 
 def method(name: str, **parameters: Any) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """The tables of docs/reference/paper-tables.md. Each stands between <!-- its name --> and <!-- end -->."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import pandas as pd
 
+from reproduce import group_bias
 from reproduce.findings import METHODS, printed, results, setting
-from reproduce.healthcare import ADVERSARY, SCHEMES
+from reproduce.healthcare import ADVERSARY, EVIDENCE_RULE, SCHEMES
 
 Rows = Iterator[Sequence[str]]
+TUNED_ETA = group_bias.METHODS["mwr"]["eta"]
 PRINTED_DIGITS = {"wtpr": 0, "btpr": 0, "tprd": 0, "tprsd": 1}
 # Tables 3 and 4 of the paper: the clean and the noisy sites' WTPR.
 PRINTED_BY_ETA = {
@@ -84,6 +87,40 @@ def eta() -> Rows:
         yield [setting(dataset, noise), f"{each:g}", f"{wtpr} ({paper})" if paper else wtpr, *others]
 
 
+def readings() -> Rows:
+    """Each run with a uniform target, under the same seed's with the observed one."""
+    digits = results("table-1").query("method == 'mwr' and dataset == 'digits' and seed == 0")
+    observed = pd.concat([results("tables-3-4"), digits.assign(eta=TUNED_ETA)])
+    keys, figures = ["dataset", "noise", "eta"], ("accuracy", *PRINTED_DIGITS)
+    yield ["Data and noise", "`eta`", "`target`", "Accuracy", *map(str.upper, PRINTED_DIGITS)]
+    for key, uniform in results("uniform-tables").groupby(keys, sort=False):
+        same, (dataset, noise, each) = observed.groupby(keys).get_group(key), key
+        yield [setting(dataset, noise), f"{each:g}", "observed", *(by_sensor(same, one) for one in figures)]
+        yield ["", "", "uniform", *(by_sensor(uniform, one) for one in figures)]
+
+
+def rare_groups() -> Rows:
+    worst = results("rare-groups").groupby(["target", "epsilon", "seed"]).wtpr.mean().unstack("epsilon")
+    yield ["`likelihood_epsilon`", *("not set" if each == math.inf else f"{each:g}" for each in worst)]
+    for target, seeds in worst.groupby("target"):
+        cells = (f"{each.mean():.1f} ({each.min():.0f} to {each.max():.0f})" for _, each in seeds.items())
+        yield [f"`target: {target}`", *cells]
+
+
+def rivals() -> Rows:
+    known = results("table-1").query(
+        "dataset == 'fashion-mnist' and seed == 0 and method in ('fedavg', 'mwr')"
+    )
+    known = known.assign(value=TUNED_ETA)
+    names, grids = METHODS | {"drfa": "DRFA", "fedrobust": "FedRobust"}, group_bias.GRIDS | group_bias.RIVALS
+    yield ["Method", "Chosen", "Accuracy", "WTPR", "BTPR"]
+    for name, rows in pd.concat([known, results("rivals")]).groupby("method", sort=False):
+        key, values = grids.get(name, ("", ()))
+        chosen = key and f"`{key}` {rows.value.iloc[0]:g}, of {listed(values, 'g')}"
+        cells = (by_sensor(rows, figure) for figure in ("accuracy", "wtpr", "btpr"))
+        yield [names[name], chosen, *cells]
+
+
 def gradients() -> Rows:
     rows = results("figure-3")
     yield ["Noise", *(f"{each:g}" for each in rows.noise)]
@@ -92,15 +129,34 @@ def gradients() -> Rows:
 
 
 def healthcare() -> Rows:
-    columns = ["Accuracy", "Balanced accuracy", "MB sent", "Sealing, kB", "Seconds", "Sealing, ms"]
-    yield ["Scheme", *columns, "Honest sites removed", "Adversaries removed"]
+    yield [
+        "Scheme",
+        "Accuracy",
+        "Balanced accuracy",
+        "MB sent",
+        "Encryption, kB",
+        "Seconds",
+        "Encryption, ms",
+    ]
     for scheme, rows in results("healthcare").groupby("scheme", sort=False):
         mean = rows.mean(numeric_only=True)
         costs = (mean.bytes_down + mean.bytes_up) / 1e6, mean.sealing_bytes / 1e3, mean.seconds
         cells = [f"{each:.1f}" for each in (mean.accuracy, mean.balanced_accuracy, *costs)]
-        removed = " ".join(rows.removed.dropna()).split()
-        caught = removed.count(ADVERSARY) if "clients.adversaries" in SCHEMES[scheme] else 0
-        yield [scheme, *cells, f"{1e3 * mean.sealing_seconds:.0f}", str(len(removed) - caught), str(caught)]
+        yield [scheme, *cells, f"{1e3 * mean.sealing_seconds:.0f}"]
+
+
+def removals() -> Rows:
+    schemes = SCHEMES | EVIDENCE_RULE
+    yield ["`rule`", "Adversary", "Accuracy", "Honest sites removed", "Adversaries removed"]
+    for scheme, rows in results("healthcare", "healthcare-our-rule").groupby("scheme", sort=False):
+        if rule := schemes[scheme]["strategy"].get("rule"):
+            removed, cheats = (
+                " ".join(rows.removed.dropna()).split(),
+                "clients.adversaries" in schemes[scheme],
+            )
+            caught = removed.count(ADVERSARY) * cheats
+            counts = [str(len(removed) - caught), f"{caught} of {len(rows)}" * cheats]
+            yield [rule, "one" if cheats else "none", f"{rows.accuracy.mean():.1f}", *counts]
 
 
 TABLES: dict[str, Callable[[], Rows]] = {
@@ -109,8 +165,12 @@ TABLES: dict[str, Callable[[], Rows]] = {
     "table-2": partial(beside_the_paper, "table-2"),
     "tuning": tuning,
     "tables-3-4": eta,
+    "readings": readings,
+    "rare-groups": rare_groups,
+    "rivals": rivals,
     "figure-3": gradients,
     "healthcare": healthcare,
+    "removals": removals,
 }
 
 

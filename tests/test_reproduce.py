@@ -41,7 +41,7 @@ def test_every_run_is_a_valid_and_distinct_experiment(name):
     with pytest.raises(Asked) as asked:
         cli.EXPERIMENTS[name](SimpleNamespace(summaries=stop))
     runs = asked.value.args
-    experiments = {load_experiment([run.file], run.settings).model_dump_json() for run in runs}
+    experiments = {load_experiment(run.files, run.settings).model_dump_json() for run in runs}
     assert len(experiments) == len({run.name for run in runs}) == len(runs) > 1
 
 
@@ -57,7 +57,7 @@ def test_a_runs_name_follows_its_files_settings_but_not_its_comments(monkeypatch
     monkeypatch.setattr("reproduce.runs.ROOT", tmp_path)
     names = []
     for text in ("training: {lr: 0.1}", "training: {lr: 0.1}  # tuned", "training: {lr: 0.2}"):
-        TINY.file.write_text(text)
+        TINY.files[0].write_text(text)
         names.append(TINY.name)
     assert names[0] == names[1] != names[2]
 
