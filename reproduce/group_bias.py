@@ -40,7 +40,7 @@ METHODS: dict[str, dict[str, float]] = {
     "mwr-plus": {},
 }
 # Where these results are not of today's default. `uniform_target.py` has MWR's other reading.
-PINNED: dict[str, dict[str, Any]] = {"mwr": {"target": "observed"}}
+PINNED: dict[str, dict[str, Any]] = {"mwr": {"target": "observed"}, "mwr-plus": {"version": 1}}
 # Tables 3 and 4. Their second columns repeat Tables 1 and 2, which shows the eta that those used.
 ETAS = {"fashion-mnist": (0.003, 0.009), "mnist": (0.002, 0.001)}
 # Data set -> the noise of Tables 1 and 2.

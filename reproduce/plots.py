@@ -7,36 +7,13 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from fairfl_flower.report.charts import COLOURS
-from reproduce.findings import DATASETS, METHODS, results, setting
+from reproduce.findings import DATASETS, results, setting
 
 SENSORS = {"clean": COLOURS[0], "noisy": COLOURS[1]}
-GREY = "#8c939b"
 
 
 def canvas(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
-
-
-def headline() -> Figure:
-    shown = {"fedavg": GREY, "mwr": COLOURS[0], "mwr-plus": COLOURS[2]}
-    rows = results("table-1", "table-2").query("dataset != 'cifar10'")
-    worst = rows.groupby(["dataset", "noise", "method", "seed"]).wtpr.min()
-    settings = sorted(
-        {key[:2] for key in worst.index}, key=lambda key: (list(DATASETS).index(key[0]), key[1])
-    )
-    axes = (figure := canvas(8.5, 2.9)).subplots()
-    for offset, (name, colour) in enumerate(shown.items(), start=-1):
-        places = [place + 0.27 * offset for place in range(len(settings))]
-        seeds = [worst[(*key, name)] for key in settings]
-        bars = axes.bar(places, [each.mean() for each in seeds], 0.25, color=colour, label=METHODS[name])
-        axes.bar_label(bars, fmt="%.0f", label_type="center", color="white", weight="bold")
-        for place, each in zip(places, seeds, strict=True):
-            axes.plot([place] * len(each), each, ".", color="#222222", markersize=3)
-    axes.set_xticks(range(len(settings)), [f"{DATASETS[name]}\nnoise {noise}" for name, noise in settings])
-    axes.set(ylim=(0, 100), ylabel="True-positive rate, %")
-    axes.set_title("The worst group at the worst site, when two sites have noisy sensors", loc="left")
-    axes.legend(ncols=3, loc="upper right")
-    return figure
 
 
 def gap_against_noise() -> Figure:
@@ -97,5 +74,5 @@ def draw_all(folder: Path) -> None:
     with rc_context(
         {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False, "font.size": 9}
     ):
-        for draw in (headline, gap_against_noise, likelihood_epsilon, healthcare):
+        for draw in (gap_against_noise, likelihood_epsilon, healthcare):
             draw().savefig(folder / f"{draw.__name__.replace('_', '-')}.png", dpi=130)
