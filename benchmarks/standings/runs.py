@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sets import REPEATS, SETS
 
 import fairfl_flower as fairfl
-from sets import REPEATS, SETS
 from fairfl_flower.datasets.simulated import reading_once
 from fairfl_flower.runtime.run_folder import RunFolder
 
@@ -50,7 +50,9 @@ def run(settings: dict[str, Any], path: Path) -> Record:
         "auc": (auc := (summary["overall"] or {}).get("auc")) and round(auc, 4),
         # Site -> group -> its summed score on the test split, and its size.
         "cells": {
-            site: {g: [round(cell["correct"], 2), cell["n"]] for g, cell in each["groups"].items() if cell["n"]}
+            site: {
+                g: [round(cell["correct"], 2), cell["n"]] for g, cell in each["groups"].items() if cell["n"]
+            }
             for site, each in summary["sites"].items()
         },
     }

@@ -36,6 +36,12 @@ class Set:
     # If so, each method has three runs a repeat, and validation chooses. Otherwise each has one.
     tuned: bool = True
 
+    @property
+    def attributes(self) -> list[str]:
+        return [
+            each if isinstance(each, str) else min(each) for each in self.settings.get("dataset.groups", [])
+        ]
+
     def candidates(self, method: str, repeat: int) -> list[dict[str, Any]]:
         """The settings of each run, the method's defaults first."""
         strategy, (key, values) = METHODS[method]
@@ -63,7 +69,11 @@ def simulated(title: str, folder: str, loader: str, noise: float) -> Set:
 
 
 def private(plain: Set, epsilon: float, batch_size: int, lr: float) -> Set:
-    settings = plain.settings | {"privacy.epsilon": epsilon, "training.batch_size": batch_size, "training.lr": lr}
+    settings = plain.settings | {
+        "privacy.epsilon": epsilon,
+        "training.batch_size": batch_size,
+        "training.lr": lr,
+    }
     methods = ("fedavg", "balanced", "mwr", OURS)
     return Set(f"{plain.title}, ε = {epsilon:g}", plain.folder, settings, methods, folds=False, tuned=False)
 

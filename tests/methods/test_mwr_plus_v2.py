@@ -39,7 +39,11 @@ def test_a_group_learnt_by_heart_is_judged_by_validation():
 
 @pytest.mark.parametrize(
     ("size", "sparing", "expected"),
-    [(1e9, False, [8, 2, 4]), (1e9, True, [4 * np.exp(3 / 8), 4 * np.exp(-3 / 8), 4]), (1e-9, False, [1, 1, 4])],
+    [
+        (1e9, False, [8, 2, 4]),
+        (1e9, True, [4 * np.exp(3 / 8), 4 * np.exp(-3 / 8), 4]),
+        (1e-9, False, [1, 1, 4]),
+    ],
     ids=["many", "sparing", "few"],
 )
 def test_many_mistakes_move_a_weight_and_few_send_it_back(size, sparing, expected):
@@ -116,6 +120,8 @@ def test_a_run_that_the_release_stopped_resumes_with_version_1(tmp_path):
     resumed = fairfl_flower.resume(shutil.copytree(ROOT / "tests/fixtures/mwr-plus-v1", tmp_path / "old"))
     config = resumed["folder"] / "config.yaml"
     assert "version" not in yaml.safe_load(config.read_text())["strategy"]
-    first, second = (fairfl_flower.run(config, settings={"strategy.version": k}, out=tmp_path / f"{k}") for k in (1, 2))
+    first, second = (
+        fairfl_flower.run(config, settings={"strategy.version": k}, out=tmp_path / f"{k}") for k in (1, 2)
+    )
     assert_same_weights(resumed, first, atol=1e-5)
     assert resumed["outcome"]["mean_weight"] != pytest.approx(second["outcome"]["mean_weight"], abs=0.01)

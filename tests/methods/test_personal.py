@@ -151,7 +151,7 @@ def test_deployed_alone_sends_no_weights_and_leaves_each_site_its_model(federati
 
 def test_an_adapted_model_is_the_one_that_is_tested_used_and_evaluated(quick_run, opposed, tmp_path):
     rows, settings = opposed
-    settings |= with_parts("mwr-plus") | {"decision": {"calibrate": True}}
+    settings |= with_parts("mwr-plus") | {"decision": {"calibrate": True, "positive": 1}}
     summary = quick_run(settings)
     again = fairfl_flower.evaluate(summary["folder"], out=tmp_path / "again")
     test = rows[(rows["part"] == "test") & (rows["ward"] == "a")]

@@ -135,7 +135,9 @@ class MWRPlusV2(Method):
         if self.is_private:
             most = min(most, max(PRIVATE_LIMIT, self.start.max()))
         eta = steering.pace(settings.eta, self.classes)
-        moved = steering.multiplied(self.weights, self.start, self.sizes, errors, eta, sparing=self.is_private)
+        moved = steering.multiplied(
+            self.weights, self.start, self.sizes, errors, eta, sparing=self.is_private
+        )
         self.weights = normalised(moved, self.sizes, least, most)
         # With two classes, the worst group can only gain what the best one loses.
         if settings.hold_best and self.classes > 2:

@@ -55,9 +55,15 @@ def pace(eta: float, classes: int) -> float:
 
 
 def multiplied(
-    weights: np.ndarray, start: np.ndarray, sizes: np.ndarray, errors: np.ndarray, eta: float, *, sparing: bool
+    weights: np.ndarray,
+    start: np.ndarray,
+    sizes: np.ndarray,
+    errors: np.ndarray,
+    eta: float,
+    *,
+    sparing: bool,
 ) -> np.ndarray:
-    """By (error / the typical error) ^ eta or, if `sparing`, by exp(eta * their difference / the worst error).
+    """By (error / the typical error) ^ eta or, if `sparing`, by exp(eta * their difference / the worst one).
 
     The second raises little but the worst groups. Chance in a few mistakes must not add up over the rounds,
     so a group with m mistakes takes m / (m + 1) of the update, and goes the rest of the way back to `start`.
