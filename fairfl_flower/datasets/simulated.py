@@ -26,7 +26,7 @@ def simulated_sites(experiment: Experiment, *, fresh: bool = False) -> dict[str,
         _forget()
     keys: dict[str, Any] = dict.fromkeys(("seed", "dataset", "clients"), True)
     if experiment.model.continue_from:
-        keys |= {"model": {"continue_from"}, "privacy": {"epsilon"}}
+        keys |= {"model": {"continue_from"}, "privacy": {"epsilon", "unit"}}
     settings = experiment.model_dump_json(include=keys, exclude={"dataset": {"fold"}})
     return _load_fold(settings, experiment.dataset.fold)
 

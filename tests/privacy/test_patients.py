@@ -15,13 +15,17 @@ from fairfl_flower.clients import private_training
 from fairfl_flower.clients.closing import VALIDATION_SCORES
 from fairfl_flower.clients.release import Guarded, PrivateRelease
 from fairfl_flower.datasets.examples import Examples
+from fairfl_flower.datasets.simulated import simulated_sites
+from fairfl_flower.datasets.splitting.layout import NEW
 from fairfl_flower.deploy.bundle import Bundle
 from fairfl_flower.deploy.site_data import check_site
 from fairfl_flower.privacy import curator, noise
 from fairfl_flower.privacy.curator import Curator
 from fairfl_flower.privacy.ledger import LEDGER_FILE
 from fairfl_flower.privacy.plan import GROUP_SIZES, TRAINING_COUNTS, Planned
+from fairfl_flower.privacy.splits import drawn_apart
 from fairfl_flower.privacy.units import Owners
+from fairfl_flower.runtime.experiments import load_experiment
 from tests.privacy.outside import Site
 from tests.privacy.sites import PRIVATE, unlimited
 from tests.privacy.test_gate import schema_of, stays, training
@@ -145,6 +149,19 @@ def test_a_run_reports_its_unit_and_samples_patients(quick_run, tmp_path):
     assert "Every count is of patients" in text
     assert "protected less" not in text
     assert "not a patient" not in str(fairfl_flower.check(settings=settings)["warnings"])
+
+
+def test_a_patient_is_in_one_split_though_the_run_that_is_continued_knew_no_patients(quick_run, tmp_path):
+    table = clinic(200).assign(person=np.arange(200) // 4)
+    own = {"name": "csv", "path": saved(table, tmp_path / "a.csv"), "label": "outcome"}
+    settings = {"model.name": "linear", "clients.count": 1, "training.rounds": 1}
+    earlier = quick_run(settings | {"dataset": own | {"drop": ["person"]}})["folder"]
+    later = {"dataset": own | {"patient": "person"}, "model.continue_from": earlier, "privacy.epsilon": 8}
+    experiment = load_experiment(settings=settings | later | BY_PATIENT)
+    (data,) = simulated_sites(experiment).values()
+    splits = drawn_apart(data, experiment.dataset, "secret", ()).rows
+    assert sum(table.person[rows].nunique() for rows in splits.values()) == 50
+    assert (data.layout.earlier.splits != NEW).all()
 
 
 @pytest.mark.parametrize(

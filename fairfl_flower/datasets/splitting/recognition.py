@@ -24,7 +24,8 @@ def with_earlier(layout: Layout, source: Source, experiment: Experiment, site: s
     """With what `model.continue_from` knows of each row. `site` holds them all, if it is given."""
     if (folder := experiment.model.continue_from) is None:
         return layout
-    search = Search(source, layout, site, apart=experiment.privacy.epsilon is not None)
+    privacy = experiment.privacy
+    search = Search(source, layout, site, privacy.epsilon is not None, by_patient=privacy.unit == "patient")
     return replace(layout, earlier=search.through(folder, only_if_sure=experiment.dataset.only_tests))
 
 
@@ -35,6 +36,8 @@ class Search:
     site: str | None
     # Under privacy.epsilon, what is found of one record must not depend on any other.
     apart: bool = False
+    # Unless it is the same patient's, where epsilon covers a patient in one split only.
+    by_patient: bool = False
 
     def through(self, folder: Path, *, only_if_sure: bool) -> Earlier:
         """A record that any of the runs trained on counts as trained on, and so do its patient's others."""
@@ -51,7 +54,7 @@ class Search:
             )
             homes = np.where(splits == NEW, np.append(sites, "")[entries], homes)
             splits = np.minimum(splits, found).astype(np.int8)
-        if (patients := self.layout.patients) and not self.apart:
+        if (patients := self.layout.patients) and (self.by_patient or not self.apart):
             earliest = np.full(len(patients.names), NEW, np.int8)
             np.minimum.at(earliest, patients.codes, splits)
             splits = earliest[patients.codes]
