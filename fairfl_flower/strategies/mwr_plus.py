@@ -11,7 +11,7 @@
 The site's half is in mwr_plus_site.py, steps 1 and 2 in imitation.py, and the arithmetic in cells.py.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -47,6 +47,10 @@ class MWRPlus(Method):
         tally: Annotated[np.ndarray, Numbers(2, "views", "groups", least=0)] | None
 
     local = MWRPlusSite
+
+    @classmethod
+    def why_not_summed(cls, settings: Any) -> str | None:
+        return "its version 1 steers by single sites' figures. Set its version to 2"
 
     def setup(self) -> None:
         self.row = {site: row for row, site in enumerate(self.federation.sites)}
