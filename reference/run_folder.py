@@ -61,7 +61,8 @@ SUMMARY = {
     "privacy. With it, also the `unit`, what is `covered` and `public`, the noise in `training`, and the "
     "ledger's total for `all_runs`.",
     "secure_aggregation": "If it was on, the sites that `withheld` their test results, and whether the sum "
-    "of their counts is in `overall` (`withheld_in_overall`).",
+    "of their counts is in `overall` (`withheld_in_overall`). If any in that sum fine-tuned the model, "
+    "`adapted` says how many.",
     "folds": "After cross-validation, each fold's figures over all sites.",
     "evaluation": "After `fairfl evaluate`, the `run` that was tested, and on which `records`. For "
     "other data, also each site's `drift`, those `left_out` as the model trained on them, and the sites "

@@ -19,6 +19,7 @@ from fairfl_flower.config.targets import FINDINGS
 from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.metrics.summable import counts_to_sum, results_to_sum, scores_to_sum
 from fairfl_flower.privacy.failures import Refusal
+from fairfl_flower.protocol.messages import Request
 from fairfl_flower.protocol.sums import ADVERT, KEYS, Terms
 from fairfl_flower.security.secagg.fixed_point import NARROW, WIDE, TooLarge
 from fairfl_flower.security.secagg.group import Advert, Group
@@ -50,6 +51,11 @@ class Masking:
             return Message(pack(self._keys(request)), reply_to=message)
         if kind in (MessageType.TRAIN, MessageType.QUERY):
             self._require_sum(kind, request)
+        terms, context = None, ""
+        if "sum" in request:
+            terms = Terms.from_tree(request["sum"])
+            context = terms.context(request["round"], message.content["briefing"], request.get("model"))
+        stale = kind == MessageType.TRAIN and self._first_context(request, context) != context
         plain = unpack(call_client(self.client, message).content)
         private = self.client.experiment.privacy.epsilon is not None
         receipt = {key: plain.pop(key) for key in ("privacy", "declined") if private and key in plain}
@@ -57,9 +63,9 @@ class Masking:
             reply = {}
         elif kind == DESCRIBE:
             reply = self._description(plain) | self._advert()
-        elif "sum" in request:
-            terms = Terms.from_tree(request["sum"])
-            context = terms.context(request["round"], message.content["briefing"], request.get("model"))
+        elif stale:
+            reply = {"abstains": "that answer was made for another sum"} | self._advert()
+        elif terms:
             reply = self._masked(kind, request, plain, terms, context) | self._advert()
         elif self.withholds_results:
             reply = {"withheld": True}
@@ -77,6 +83,11 @@ class Masking:
             raise Refusal("Under secure aggregation it sends that only as part of a sum.")
         if kind == MessageType.QUERY and request["round"] and not for_decision:
             raise Refusal("Under secure aggregation it answers a method's questions only before round 1.")
+
+    def _first_context(self, request: Tree, context: str) -> str:
+        """The site trains once a round and stores its answer, which must not pass for another model's."""
+        round = Request.from_tree(request).round
+        return self.client.state.once(round, "context", lambda: {"context": context})["context"]
 
     @property
     def _schema(self) -> Schema:
@@ -184,7 +195,7 @@ class Masking:
             plain | {"counts": plain["test"]},
             has_scores=task_of(schema).has_scores,
             findings=len(schema.classes) * (schema.task == FINDINGS),
-        )
+        ) | {"adapted": plain.get("adapted", False)}
 
     def _share_of_weight(self, terms: Terms, examples: int) -> float:
         """With all other weights 0, the sum would be one site's update."""

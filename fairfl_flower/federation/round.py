@@ -56,6 +56,8 @@ class Round:
     # The sites that keep their test results to themselves.
     withheld: list[str] = field(default_factory=list)
     adapted: list[str] = field(default_factory=list)
+    # How many of those that withhold their results adapted the model. Nobody is told which.
+    adapted_in_sum: int = 0
     # The fitted `decision`: the shared rule, those of the sites, and what went amiss in fitting them.
     rule: Rule | None = None
     rules: dict[str, Rule] = field(default_factory=dict)

@@ -89,6 +89,7 @@ def close_by_sums(round: Round, *, pools_tests: bool) -> None:
         round.validation = {ALL_SITES: _counts(round, total.wide)}
     if pools_tests and (total := _closing_sum(round, "test", round.withheld, again=False)):
         round.results[ALL_SITES] = results_from_sum(total.wide, len(total.sites))
+        round.adapted_in_sum = int(total.wide["adapted"])
 
 
 def _closing_sum(round: Round, split: str, sites: Sequence[str], *, again: bool) -> Total | None:

@@ -60,8 +60,8 @@ def _facts(results: Breakdown) -> Iterator[list[str]]:
     yield ["Decides", how_decided(results) or usual]
     if summary.personal:
         yield ["Weights", "each site ends with its own, and the results are of those"]
-    elif adapted := [name for name, site in summary.sites.items() if site.adapted]:
-        yield ["Weights", f"{len(adapted)} of the sites fine-tuned their own, and their results are of those"]
+    elif adapted := summary.adapted_sites:
+        yield ["Weights", f"{adapted} of the sites fine-tuned their own, and their results are of those"]
 
 
 def _against_earlier(results: Breakdown, min_count: int) -> Iterator[str]:

@@ -92,7 +92,7 @@ def _of_classes(results: Breakdown, overall: Row) -> Iterator[Statement]:
 def _differs_by_site(summary: Summary) -> bool:
     """Whether an AUC over all sites is partly earned by knowing the site."""
     sites = summary.sites.values()
-    own = any(site.logit_offsets or site.adapted for site in sites)
+    own = summary.adapted_sites > 0 or any(site.logit_offsets for site in sites)
     own = own or (summary.is_calibrated and summary.decides_by_site)
     return len(sites) > 1 and not summary.shared_test_set and (summary.personal or own)
 

@@ -162,6 +162,8 @@ class SecureAggregation(BaseModel):
     # The sites that kept their test results, and whether `overall` has the sum of their counts.
     withheld: list[str]
     withheld_in_overall: bool
+    # How many of them fine-tuned the model, if `overall` has their results.
+    adapted: int = 0
 
 
 class Evaluation(BaseModel):
@@ -228,6 +230,12 @@ class Summary(BaseModel):
     def lacking(self) -> int:
         """How many sites have test examples that are in no figure."""
         return len({*self.uncounted, *(name for name, site in self.sites.items() if site.withheld_groups)})
+
+    @property
+    def adapted_sites(self) -> int:
+        """How many were tested on a model that they fine-tuned."""
+        unnamed = self.secure_aggregation.adapted if self.secure_aggregation else 0
+        return unnamed + sum(site.adapted for site in self.sites.values())
 
     @property
     def is_calibrated(self) -> bool:

@@ -16,7 +16,8 @@ def is_personal(strategy: Method) -> bool:
 
 
 def personal_notes(folder: RunFolder, strategy: Method) -> list[str]:
-    if not (is_personal(strategy) or strategy.round.adapted):
+    named, unnamed = strategy.round.adapted, strategy.round.adapted_in_sum
+    if not (is_personal(strategy) or named or unnamed):
         return []
     use = (
         "It never left the site. There, give predict or export the folder "
@@ -26,7 +27,9 @@ def personal_notes(folder: RunFolder, strategy: Method) -> list[str]:
     )
     if is_personal(strategy):
         return [f"Each site's results are those of its own model. {use}"]
-    sites = some(strategy.round.adapted)
+    sites = " and ".join(
+        [some(named)] * bool(named) + [f"{unnamed} of the sites that withheld their results"] * bool(unnamed)
+    )
     return [
         f"A fine-tuned copy of the shared model did better on held-out data at {sites}, "
         f"so each such site's results are those of its copy. {use}"

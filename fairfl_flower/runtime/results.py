@@ -226,7 +226,8 @@ def _secure_aggregation(standing: Standing) -> Tree:
     if not standing.strategy.summed:
         return {}
     withheld, pooled = standing.strategy.round.withheld, ALL_SITES in standing.tested
-    return {"secure_aggregation": {"withheld": withheld, "withheld_in_overall": pooled}}
+    adapted = {"adapted": count} if (count := standing.strategy.round.adapted_in_sum) else {}
+    return {"secure_aggregation": {"withheld": withheld, "withheld_in_overall": pooled, **adapted}}
 
 
 def _write_models(folder: RunFolder, standing: Standing, personal: bool) -> None:

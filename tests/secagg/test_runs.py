@@ -8,9 +8,12 @@ import pytest
 import fairfl_flower
 from fairfl_flower import RunFailed, UserError
 from fairfl_flower.clients.protocol import unpack
+from fairfl_flower.models import get_weights
+from fairfl_flower.report.summary import read_summary
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.security.secagg.fixed_point import NARROW
 from fairfl_flower.spreadsheet import read_csv
+from fairfl_flower.strategies.mwr_plus_v2.site_half import MWRPlusV2Site
 from tests.support import ROOT, as_flags, assert_same_weights, weights_of
 from tests.tables.made import clinic, saved
 from tests.tasks.made import findings_settings, patients
@@ -127,6 +130,7 @@ def test_a_round_under_the_threshold_is_lost_and_nothing_is_unmasked(quick_run, 
     ("settings", "reason"),
     [
         ({"strategy.name": "afl"}, "afl cannot run under privacy.secure_aggregation: it steers by single"),
+        ({"strategy": {"name": "mwr-plus", "version": 1}}, "its version 1 steers by single sites"),
         ({"strategy.name": "term"}, "weights each site by that site's own figures"),
         ({"strategy.with": {"trimmed-mean": {}}}, "strategy.with: trimmed-mean .* from single updates"),
         ({"strategy.name": f"{MINE}:Undeclared"}, "does not declare `needs_only_sums = True`"),
@@ -138,7 +142,7 @@ def test_a_round_under_the_threshold_is_lost_and_nothing_is_unmasked(quick_run, 
             "needs each site's own scores",
         ),
     ],
-    ids=["afl", "term", "part", "undeclared", "two-sites", "participation", "withholding", "by-site"],
+    ids=["afl", "v1", "term", "part", "undeclared", "two-sites", "participation", "withholding", "by-site"],
 )
 def test_what_cannot_work_is_refused_before_round_1(quick_run, tmp_path, settings, reason):
     with pytest.raises(UserError, match=reason):
@@ -168,6 +172,20 @@ def test_withheld_results_are_pooled_over_sites_and_folds(wards, tmp_path):
         ]
     assert hidden["overall"]["auc"] == pytest.approx(plain["overall"]["auc"], abs=1e-3)
     assert not [each for each in hidden["warnings"] if "sent no results" in each]
+
+
+def test_withheld_results_say_how_many_are_of_fine_tuned_models_but_not_whose(
+    wards, tmp_path, monkeypatch, exchanges
+):
+    monkeypatch.setattr(
+        MWRPlusV2Site, "adapt", lambda local: get_weights(local.model) if local.site == "a" else None
+    )
+    settings = wards | SECURE | {"strategy.name": "mwr-plus", "privacy.withhold_results": True}
+    summary = fairfl_flower.run(settings=settings, out=tmp_path / "run")
+    fields = {name for _, replies in exchanges[1:] for each in replies for name in each}
+    assert fields == MASKED_FIELDS | {"withheld"}
+    assert "at 1 of the sites that withheld their results" in " ".join(summary["notes"])
+    assert read_summary(summary["folder"]).adapted_sites == 1
 
 
 @pytest.mark.parametrize("task", ["label", "findings"])

@@ -98,8 +98,25 @@ def test_a_server_that_starts_a_round_over_gets_no_second_sum(federation, monkey
         step.unlink()
     leaving(federation, monkeypatch, "_group", ["west"])
     texts = [each["text"] for each in federation.resume()["events"]]
-    assert sum("that answer has gone into another sum" in text for text in texts) == 3
+    assert sum("that answer was made for another sum" in text for text in texts) == 3
     assert unmasked_by(federation, "north") == [("1", 4), ("2", 4), ("3", 4)]
+
+
+def test_an_update_from_another_model_goes_into_no_sum(federation, monkeypatch):
+    """A site stores its answer, and must not mask it later as if it came from the model that all got."""
+    gather = secure_sums.SecureSums._gather
+
+    def asking_north_first(sums, exchange, collect, session, question, needed):
+        other = {name: 0 * array for name, array in question.model.items()}
+        terms = {"id": "none", "roster": session.roster, **question.terms(session.roster)}
+        tree = question.request("north") | {"model": other, "sum": terms, "sealed_shares": {}}
+        list(exchange.send([exchange.request("north", question.message_type, tree)]))
+        monkeypatch.setattr(secure_sums.SecureSums, "_gather", gather)
+        return gather(sums, exchange, collect, session, question, needed)
+
+    monkeypatch.setattr(secure_sums.SecureSums, "_gather", asking_north_first)
+    events = federation.submit(SECURE | {"training.rounds": 1})["events"]
+    assert [(each["site"], "made for another sum" in each["text"]) for each in events] == [("north", True)]
 
 
 def test_a_site_sends_no_update_outside_a_sum_or_with_false_weights(federation, monkeypatch):

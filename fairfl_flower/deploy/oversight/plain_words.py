@@ -168,6 +168,8 @@ def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> 
         yield from _of_training(experiment, [each.local for each in halves.members])
         if withholds:
             yield f"At the end, masked, if two more sites withhold theirs: the test records' counts{scores}."
+            if _may_adapt(experiment):
+                yield "In the same sum: whether the site fine-tuned the model for itself."
         else:
             unmasked = ", not masked" * experiment.privacy.secure_aggregation
             yield f"At the end{unmasked}: the same counts for the test records{scores}."
@@ -186,11 +188,15 @@ def _what_leaves(experiment: Experiment, *, is_table: bool, withholds: bool) -> 
         yield "No row, image, signal or patient id."
 
 
+def _may_adapt(experiment: Experiment) -> bool:
+    adapts = any(each.local.overrides("adapt") for each in composition_of(experiment.strategy).halves.members)
+    return adapts and not (experiment.only_evaluates or experiment.privacy.epsilon)
+
+
 def _beside_the_test(experiment: Experiment) -> Iterator[str]:
     if experiment.model.continue_from and not experiment.only_evaluates:
         yield "At the end: the earlier model's test results, and by group what each model alone gets right."
-    halves = composition_of(experiment.strategy).halves.members
-    if any(each.local.overrides("adapt") for each in halves) and not experiment.only_evaluates:
+    if _may_adapt(experiment):
         yield "At the end: whether the site fine-tuned the model for itself. That model stays here."
     if experiment.training.site_offsets:
         yield "At the end: an offset for each class, fitted on the validation records."
