@@ -186,7 +186,9 @@ independent, so nothing here pools them.</p>
 <h2>Round by round</h2>
 <p>{{ "The sites' pooled results on their" if run.secure_aggregation else "Each site's results on its" }}
 validation examples, not on the test examples.
-Round 0 is the starting model. {{ scores_in_words }}</p>
+Round 0 is the starting model. {{ scores_in_words }}
+{%- if run.task == "findings" %} The loss is that of the examples with a finding, so it can rise while the
+model improves.{% endif %}</p>
 {{ parts.figure(validation) }}
 {% endif %}
 

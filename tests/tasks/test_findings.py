@@ -1,5 +1,7 @@
 """Several findings an example: reading them, the figures, and every way of running."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,6 +92,11 @@ def test_a_column_for_the_healthy_is_no_illness():
     assert (odds[0, -1], truths[0, -1]) == (-1, 0)
 
 
+def test_the_report_says_whose_loss_it_draws(finished):
+    page = Path(finished[0]["folder"], "report.html").read_text(encoding="utf-8")
+    assert "The loss is that of the examples with a finding" in page
+
+
 def test_export_and_evaluate_agree_with_the_run(finished, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     summary, test = finished
@@ -134,6 +141,13 @@ def test_columns_and_names_give_the_same_findings(tmp_path):
         assert source.targets.tolist() == [[1, 1], [0, 0], [-1, -1], [0, 1], [0, 1]]
 
 
+def test_a_word_for_absent_is_no_findings_name(tmp_path):
+    source = read(tmp_path, "x,dx\n1,a|b\n2,Negative\n3,no\n", findings="dx")
+    assert (source.classes, source.targets.tolist()) == (("a", "b"), [[1, 1], [0, 0], [0, 0]])
+    source = read(tmp_path, "x,dx\n1,0|b\n2,0\n", findings="dx", recode={"dx": {0: "a"}})
+    assert (source.classes, source.targets.tolist()) == (("a", "b"), [[1, 1], [1, 0]])
+
+
 def test_recode_settles_the_uncertain(tmp_path):
     source = read(tmp_path, "x,a\n1,-1.0\n2,\n3,0\n", findings="a", recode={"a": {-1: 1, "": 0}})
     assert source.targets.tolist() == [[1], [0], [0]]
@@ -147,6 +161,10 @@ def test_recode_settles_the_uncertain(tmp_path):
         ("x,a,b\n1,1,0\n2,0,2\n", ["a", "b"], "'b' has 2 in row 3"),
         ("x,a,b\n1,1,0\n2,0,1\n", ["a", "c"], "no column 'c'"),
         ("x,dx\n1,a\n2,b\n3,a;b\n", ["dx"], "has 'a;b'. Join findings with"),
+        ("x,dx\n1,a\n2,a\n3,a;b\n", ["dx"], "has 'a;b'. Join findings with"),
+        ("x,dx\n1,\"['a', 'b']\"\n2,['a']\n", ["dx"], "Join findings with"),
+        ("x,dx\n1,0|2\n2,1\n", ["dx"], "'0' by itself means absent"),
+        ("x,dx\n1,a|uncertain\n2,b\n", ["dx"], "'uncertain' by itself means"),
         ("x,dx\n1,No Finding\n2,none\n", ["dx"], "'dx' names no finding"),
     ],
 )

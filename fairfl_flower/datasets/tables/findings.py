@@ -90,8 +90,15 @@ def _from_names(column: pd.Series, settings: DatasetSettings, origin: object) ->
     def listed(cell: str) -> list[str]:
         parts = [part.strip() for part in cell.split(SEPARATOR)]
         # A cell of one name has been recoded with all the table's other cells.
-        parts = [recode.get(fold(part), part) for part in parts] if len(parts) > 1 else parts
-        return [part for part in parts if part and part != "0" and not means_healthy(part)]
+        if len(parts) > 1:
+            if answers := [p for p in parts if ENTRIES.get(fold(p), 1) != 1 and fold(p) not in recode]:
+                raise UserError(
+                    f"{origin}: '{column.name}' has '{cell}', but '{answers[0]}' by itself means absent or "
+                    "not known. If it is a finding, name it with dataset.recode. Otherwise give each finding "
+                    "a column."
+                )
+            parts = [recode.get(fold(part), part) for part in parts]
+        return [part for part in parts if part and ENTRIES.get(fold(part)) != 0 and not means_healthy(part)]
 
     unknown = [ENTRIES.get(fold(cell)) == UNKNOWN for cell in cells]
     lists = [[] if is_unknown else listed(cell) for cell, is_unknown in zip(cells, unknown, strict=True)]
@@ -99,7 +106,7 @@ def _from_names(column: pd.Series, settings: DatasetSettings, origin: object) ->
     if not names:
         raise UserError(f"{origin}: '{column.name}' names no finding in any row. Check dataset.findings.")
     for name in names:
-        if len(parts := re.split("[,;/+]", name)) > 1 and -1 not in places(parts, names):
+        if _is_list(name, names):
             raise UserError(f"{origin}: '{column.name}' has '{name}'. Join findings with {SEPARATOR}.")
     if len(names) > MAX_FINDINGS:
         return _Read(names, np.empty(0))
@@ -108,6 +115,12 @@ def _from_names(column: pd.Series, settings: DatasetSettings, origin: object) ->
         row[places(each, names)] = 1
     table[[*unknown, True]] = UNKNOWN
     return _Read(names, table[codes])
+
+
+def _is_list(name: str, names: tuple[str, ...]) -> bool:
+    """Written as in Python or JSON, or joined by another mark. A comma or a slash may be part of a name."""
+    parts = re.split("[,/+]", name)
+    return name.startswith("[") or ";" in name or (len(parts) > 1 and -1 not in places(parts, names))
 
 
 def _remarks(entries: np.ndarray) -> Iterator[str]:
