@@ -46,6 +46,7 @@ def test_every_way_of_saving_gives_the_same_mask(tmp_path):
         "l.png": palette(1 - ONE, [[255] * 3, [0] * 3]),
         "m.webp": white,
         "n.tif": ONE.astype(np.float32),
+        "o.png": np.dstack([COLOURS[ONE], ONE * 100]),
     }
     source = read(tmp_path, saved)
     assert source.classes == ("background", "lesion")

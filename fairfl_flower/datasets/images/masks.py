@@ -94,7 +94,8 @@ def _read(file: Path, frame: str) -> _Pixels:
             return _Pixels(np.where(values == 65535, WHITE, values).astype(np.int32), None, False)
         red, green, blue, opacity = np.moveaxis(np.asarray(image.convert("RGBA")).astype(np.int32), 2, 0)
     marks = np.where((red == green) & (green == blue), red, COLOUR | red << 16 | green << 8 | blue)
-    if (is_clear := opacity < 128).any():
+    # An overlay may be drawn faint, so that the image shows through it.
+    if (is_clear := opacity <= opacity.max() // 2).any():
         # Black on a clear ground is a drawing too.
         marks = np.where(is_clear, 0, marks if marks[~is_clear].any() else WHITE)
     return _Pixels(marks, indexes, is_lossy or _has_soft_edges(marks))
