@@ -91,9 +91,11 @@ def _by_group(results: Breakdown) -> Iterator[str]:
         yield _table(
             [table.title, "Specificity", "Sensitivity", "AUC"], [cells(*each) for each in table.rows.items()]
         )
-    what = "The mean Dice" if results.summary.task == MASKS else "The share of each class that it gets right"
+    has_auc = results.summary.task != MASKS
+    what = "The share of each class that it gets right" if has_auc else "The mean Dice"
     yield f"{what}, with the 95% interval:"
-    yield _table(["Group", *map(results.naming.outcome, classes), "AUC"], [cells(*each) for each in rows])
+    headings = ["Group", *map(results.naming.outcome, classes), *["AUC"] * has_auc]
+    yield _table(headings, [cells(*each)[: len(headings)] for each in rows])
 
 
 def _influence(path: Path, results: Breakdown) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Dice, the models that draw masks, and every way of running."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -89,6 +90,11 @@ def test_the_summary_is_of_the_masks_that_predict_draws(data, finished):
     assert "images with a lesion" in page
     assert re.search(r"It leaves \d of 4 ", page)
     assert "share of a group" not in page
+
+
+def test_the_model_card_has_no_column_for_auc(finished):
+    card = Path(finished["folder"], "model-card.md").read_text(encoding="utf-8")
+    assert "| large lesion |\n" in card
 
 
 def test_keys_that_are_easily_guessed_wrong_are_put_right(settings):
