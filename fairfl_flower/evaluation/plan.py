@@ -36,6 +36,10 @@ from fairfl_flower.runtime.scoring import Fitted
 from fairfl_flower.runtime.training_inputs import what_training_saw
 
 FROM_THE_RUN = "The keys of dataset that you do not give are the run's. To unset one: --set dataset.KEY=null"
+NOT_THEIR_OWN = (
+    "The shared model was tested at {sites}, where the run's results were of the site's own model, which the "
+    "run folder does not hold. To test that one, give evaluate the site's folder state/RUN_ID/personal-model."
+)
 
 
 @dataclass(frozen=True)
@@ -96,18 +100,23 @@ def _begin(path: Path, asked: Asked, out: Path | None, *, has_grown: bool) -> Ru
     by_name = deployment or not elsewhere or _user_names_sites(experiment, run.experiment, layers)
     returning = [site for site in sites if by_name and site in members]
     seen = returning if deployment or not elsewhere else list(_on_same_files(experiment, run.experiment))
+    fitted = (
+        _own_models(path, summary, trained, sites, returning)
+        if summary and not asked.site
+        else _one_model(trained, sites)
+    )
+    swapped = _with_another_model(summary, asked.site, fitted) if summary else []
+    unasked = [] if asked.site else [site for site in returning if site in swapped]
     evaluation = Evaluation(
         run=str(path.resolve()),
-        fitted=_own_models(path, summary, trained, sites, returning)
-        if summary and not asked.site
-        else _one_model(trained, sites),
+        fitted=fitted,
         trained_on=described,
         held_out=held_out,
-        warnings=[],
+        warnings=[NOT_THEIR_OWN.format(sites=some(unasked))] * bool(unasked),
         origin=origin_of(path, trained.weights_file if asked.site else None),
         lineage=(EarlierRun.open(path).lineage if summary else Lineage()) if uses_list else None,
         usual=what_training_saw(path, run.experiment, trained.schema)[0],
-        results=results_to_keep(run.summary or {"sites": {}}),
+        results=results_to_keep(run.summary or {"sites": {}}) | {site: {} for site in swapped},
         returning=[] if asked.in_memory else seen,
     )
     if deployment:
@@ -183,6 +192,14 @@ def _on_same_files(new: Experiment, run: Experiment) -> Iterator[str]:
     return (name for name, file in files(new).items() if file in trained_on)
 
 
+def _with_another_model(summary: Summary, lender: str | None, fitted: Fitted) -> list[str]:
+    """The sites whose results in the run are of another model than this test's, and so show no drift."""
+    owners = summary.with_own_model
+    if lender in owners:
+        return [site for site in summary.sites if site != lender]
+    return [site for site in owners if site not in fitted.site_models]
+
+
 def _one_model(trained: TrainedModel, sites: Sequence[str]) -> Fitted:
     offsets = dict.fromkeys(sites, trained.offsets) if trained.offsets else {}
     return Fitted(trained.schema, get_weights(trained.model), offsets=offsets, rule=trained.rule)
@@ -199,9 +216,7 @@ def _own_models(
             f"for itself. Add --site with one of {some(summary.sites)}."
         )
     # A site's offsets and rule are fitted to its own model, if it has one.
-    kept = [
-        site for site in returning if site in owners or not (summary.personal or summary.sites[site].adapted)
-    ]
+    kept = [site for site in returning if site in owners or site not in summary.with_own_model]
     return Fitted(
         trained.schema,
         get_weights(trained.model),

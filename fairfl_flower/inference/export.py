@@ -1,11 +1,12 @@
 """A run's model as an ONNX file."""
 
+import logging
 from pathlib import Path
 
 import torch
 
 from fairfl_flower import plugins
-from fairfl_flower.inference.trained import TrainedModel, require_new_file
+from fairfl_flower.inference.trained import TrainedModel, require_new_file, shared_model_warnings
 from fairfl_flower.storage import write_atomically
 
 
@@ -24,6 +25,8 @@ def export(
     path = Path(folder) / ("model-raw.onnx" if raw else "model.onnx") if out is None else Path(out)
     require_new_file(path)
     write_atomically(path, checked_model(TrainedModel.load(Path(folder), site), site, raw))
+    for text in shared_model_warnings(Path(folder), site):
+        logging.getLogger(__name__).warning("Warning: %s", text)
     return path
 
 

@@ -19,7 +19,7 @@ from fairfl_flower.datasets.schema import Schema
 from fairfl_flower.errors import UserError
 from fairfl_flower.inference.masks import mask_rows, places_for
 from fairfl_flower.inference.reading import as_at_site, suggesting_site, with_settings
-from fairfl_flower.inference.trained import TrainedModel, require_new_file
+from fairfl_flower.inference.trained import TrainedModel, require_new_file, shared_model_warnings
 from fairfl_flower.plugins import IN_MEMORY
 from fairfl_flower.runtime.training_inputs import what_training_saw
 from fairfl_flower.spreadsheet import write_csv
@@ -73,7 +73,8 @@ def predict(
         rows = _classes(trained, ids, raw)
     usual, lacking = what_training_saw(Path(folder), trained.experiment, schema)
     checked, name = Checked.of(schema, usual, raw), trained.name
-    for kind, texts in (("Note", lacking + checked.notes), ("Warning", checked.warnings)):
+    warnings = shared_model_warnings(Path(folder), site) + checked.warnings
+    for kind, texts in (("Note", lacking + checked.notes), ("Warning", warnings)):
         for text in texts:
             logging.getLogger(__name__).warning("%s: %s", kind, text)
     for row, flags in zip(rows, checked.flags, strict=True):

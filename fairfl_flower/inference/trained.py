@@ -89,7 +89,7 @@ def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float
     if site not in summary.sites:
         raise UserError(f"--site: this run has no site '{site}'. {suggestion(site, summary.sites)}")
     own = folder / site_model_file(site)
-    if (summary.personal or summary.sites[site].adapted) and not own.exists():
+    if site in summary.with_own_model and not own.exists():
         raise UserError(
             f"--site: the model of {site} is not in this run folder. A deployed site keeps its own: there, "
             f"give the folder state/RUN_ID/{PERSONAL_MODEL} of its bundle instead. A site that missed the "
@@ -97,6 +97,16 @@ def _whose(folder: Path, site: str | None) -> tuple[Path, str | None, list[float
         )
     entry = summary.sites[site]
     return own if own.exists() else common, site, entry.logit_offsets or [], entry.decision or shared
+
+
+def shared_model_warnings(folder: Path, site: str | None) -> list[str]:
+    """The run's report says nothing of how the global model does at a site that has its own."""
+    if site is not None or read_mark(folder) or not (owners := read_summary(folder).with_own_model):
+        return []
+    return [
+        f"This is the shared model, but the run's results at {some(owners)} are of the site's own model. "
+        "To use that one, add --site."
+    ]
 
 
 def require_new_file(path: Path) -> None:

@@ -45,7 +45,8 @@ and {{ groups|length }} of {{ against.groups|length|counted("group") }}. summary
 <h2>Drift since training</h2>
 <p>Each site's inputs against those that the model trained on, and its results against the run's own test. A
 move in an input is in standard deviations, and coloured where it is clearly more than 0.2. A change in a
-result has its 95% interval, so among many some are coloured by chance.</p>
+result has its 95% interval, so among many some are coloured by chance. A category's share leaves out any site
+that withheld its counts, and reads 0% where the rows are too few to tell.</p>
 {% for site, found in (by_site.items()|list)[:most] %}
 <h3>{{ site }}, against {{ found.against }} then</h3>
 <div class="beside">

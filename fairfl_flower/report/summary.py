@@ -211,6 +211,11 @@ class Summary(BaseModel):
     against_earlier: AgainstEarlier | None = None
 
     @property
+    def with_own_model(self) -> list[str]:
+        """The sites whose results are not those of the global model."""
+        return [name for name, site in self.sites.items() if self.personal or site.adapted]
+
+    @property
     def method(self) -> str:
         return " + ".join([self.strategy, *self.parts])
 

@@ -53,7 +53,7 @@ def drift(
             then = Usual.of(as_told, [own], noised=False) if own and not own.privacy else usual
             rows = own.examples if own else total, view.examples
             inputs = moves(then, Usual.of(as_told, [view], noised=False), rows, is_table=bool(features))
-        before = results.get(site) or results.get(POOLED)
+        before = results.get(site, results.get(POOLED))
         found[site] = {
             "against": "itself" if site in results else "all sites",
             "inputs": inputs,

@@ -54,7 +54,7 @@ class Evaluation:
     origin: Origin | None = None
     lineage: Lineage | None = None
     usual: Usual | None = None
-    # The run's own test results, by site.
+    # The run's own test results, by site. Empty where they are of another model.
     results: Tree = field(default_factory=dict)
     # The sites or files that are known to have helped train the model.
     returning: list[str] = field(default_factory=list)
@@ -101,6 +101,8 @@ class Evaluation:
         return unlisted_sites(self.lineage, descriptions, deployed) if self.lineage else list(descriptions)
 
     def notes_for(self, descriptions: Mapping[str, Description], deployed: bool) -> Iterator[str]:
+        if self.fitted.site_models:
+            yield f"The results at {some(self.fitted.site_models)} are those of the site's own model."
         if self.held_out:
             yield ON_TEST_SPLIT.format(run=self.run)
             return

@@ -10,6 +10,8 @@ from scipy.stats import binomtest
 
 import fairfl_flower
 from fairfl_flower import UserError
+from fairfl_flower.datasets.drift.by_site import moves
+from fairfl_flower.datasets.drift.usual import Categories, Usual
 from fairfl_flower.metrics.changes import Changes, change_sums, judged
 from tests.continuing.quarters import places_in, run, shuffled, stays
 from tests.support import ROOT
@@ -185,6 +187,29 @@ def test_evaluate_shows_which_site_has_drifted(first, tmp_path):
     assert moved["weight", "mean"]["now"] == pytest.approx(table.weight[is_south].mean())
     assert next(each for each in south["results"] if each["group"] == "ill")["ci"][1] < -0.2
     assert "Drift at south." in (tmp_path / "later" / "report.html").read_text()
+
+
+def test_a_category_that_is_too_rare_to_tell_is_no_drift():
+    then = Usual(categories={"ward": Categories(rare=0, shares={"east": 0.94, "west": 0.06})})
+
+    def is_clear(rare):
+        now = Usual(categories={"ward": Categories(rare=rare, shares={"east": 1 - rare})})
+        return moves(then, now, (2000, 200), is_table=True)[0]["clear"]
+
+    assert is_clear(rare=0)
+    assert not is_clear(rare=0.05)
+
+
+def test_results_of_a_sites_own_model_are_not_set_against_another_model(tmp_path):
+    old = run(OLD, tmp_path / "old", settings={"strategy.name": "ditto", "training.rounds": 1})
+    # As in a deployed run.
+    (old["folder"] / "site-models" / "south.safetensors").unlink()
+    summary = evaluate(old, stays(200, 1), tmp_path / "later")
+    drift = summary["evaluation"]["drift"]
+    assert drift["north"]["results"]
+    assert drift["south"]["inputs"]
+    assert not drift["south"]["results"]
+    assert any("The shared model was tested at south," in each for each in summary["warnings"])
 
 
 def test_a_released_run_is_continued_from_its_rebuilt_splits(tmp_path, caplog):

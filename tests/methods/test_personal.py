@@ -149,7 +149,7 @@ def test_deployed_alone_sends_no_weights_and_leaves_each_site_its_model(federati
     assert exported[:, 1] == pytest.approx(predicted, abs=1e-4)
 
 
-def test_an_adapted_model_is_the_one_that_is_tested_used_and_evaluated(quick_run, opposed, tmp_path):
+def test_an_adapted_model_is_the_one_that_is_tested_used_and_evaluated(quick_run, opposed, tmp_path, caplog):
     rows, settings = opposed
     settings |= with_parts("mwr-plus") | {"decision": {"calibrate": True, "positive": 1}}
     summary = quick_run(settings)
@@ -158,7 +158,10 @@ def test_an_adapted_model_is_the_one_that_is_tested_used_and_evaluated(quick_run
     own = accuracy(test, summary["folder"], tmp_path / "new.csv", site="a")
     assert summary["sites"]["a"]["adapted"]
     assert summary["sites"]["a"]["accuracy"] == again["sites"]["a"]["accuracy"] == pytest.approx(own)
+    assert "are those of the site's own model" in again["notes"][0]
+    assert "This is the shared model" not in caplog.text
     assert accuracy(test, summary["folder"], tmp_path / "new.csv") + 0.2 < own > 0.8
+    assert "This is the shared model" in caplog.text
     assert "fine-tuned copy" in (summary["folder"] / "report.html").read_text()
 
     shared = quick_run(settings | {"strategy.adapt": False})

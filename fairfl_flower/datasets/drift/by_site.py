@@ -55,8 +55,13 @@ def _moves(then: Usual, now: Usual, rows: tuple[int, int], is_table: bool) -> It
     for name, categories in now.categories.items():
         if categories.shares and name in then.categories and (shares := then.categories[name].shares):
             old, new = ({fold(k): share for k, share in own.items()} for own in (shares, categories.shares))
-            each = (
-                of_share(f"{name} = {level}", "share", old.get(fold(level), 0), new.get(fold(level), 0))
-                for level in shares | categories.shares
-            )
+            each = []
+            for level in shares | categories.shares:
+                was, has = old.get(fold(level), 0), new.get(fold(level), 0)
+                # An untold category may be among the rare rows, so only a move beyond them is sure.
+                least = (
+                    was or min(has, then.categories[name].rare),
+                    has or min(was, categories.rare),
+                )
+                each.append(of_share(f"{name} = {level}", "share", *least) | {"then": was, "now": has})
             yield max(each, key=lambda found: abs(found["size"]))
