@@ -91,3 +91,9 @@ def difference(ours: Entry, theirs: Entry, figure: Callable[[Entry, int], float]
     """
     whole, *parts = (figure(ours, k) - figure(theirs, k) for k in range(-1, REPEATS))
     return whole, t.ppf(0.975, REPEATS - 1) * np.sqrt((REPEATS - 1) * np.var(parts))
+
+
+def strongest_baseline(found: dict[str, Entry]) -> str:
+    """By the worst cell on the test itself, which favours the baseline."""
+    baselines = [method for method in found if not method.startswith(OURS)]
+    return max(baselines, key=lambda method: (found[method].worst_cell(), found[method].accuracy()))

@@ -158,3 +158,5 @@ SETS |= {
     "private-fashion": private(SETS["fashion-0.3"], 8, 256, 0.2),
     "private-adult": private(SETS["adult"], 2, 256, 0.2),
 }
+# Whose sites are real, and whose results make the headline.
+REAL = ("heart", "eicu", "office-caltech", "ptb-xl", "polyps")
