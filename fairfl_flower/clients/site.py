@@ -94,7 +94,7 @@ class SiteClient(NumPyClient):
 
         def close(local: Local, test: Examples) -> Tree:
             with judged_model(local, adapted := self._adapted(local)):
-                reply = results(local, test) | ({"adapted": True} if adapted else {})
+                reply: Tree = results(local, test) | ({"adapted": True} if adapted else {})
                 if self.halves.is_personal or adapted:
                     save_personal_model(local, self.state.folder, reply["offsets"], request.rule)
             return reply

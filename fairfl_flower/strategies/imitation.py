@@ -61,7 +61,7 @@ class ImitatingSite(Local):
 
     queries = ("profile", "imitations")
     query_instructions: ClassVar = {"imitations": Targets}
-    releases = (GROUP_SIZES, SIGNATURE, LADDER)
+    releases: ClassVar[tuple[Planned, ...]] = (GROUP_SIZES, SIGNATURE, LADDER)
 
     def profile(self) -> Tree:
         signature = None

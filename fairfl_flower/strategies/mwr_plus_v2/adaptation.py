@@ -13,6 +13,7 @@ import torch
 
 from fairfl_flower.clients.stand_ins import only
 from fairfl_flower.clients.training import descend
+from fairfl_flower.config.privacy import Unit
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.federation import Batch, Local, Weights
 from fairfl_flower.federation.averaging import weighted_mean
@@ -85,7 +86,7 @@ def balanced_here(sizes: np.ndarray, start: np.ndarray, classes: int) -> np.ndar
 
 def halved(examples: Examples) -> list[Examples]:
     """Each group is divided evenly, and a patient's records stay together."""
-    unit = "patient" if examples.data.layout.patients else "record"
+    unit: Unit = "patient" if examples.data.layout.patients else "record"
     owners = Owners.of(examples.data, examples.rows, unit).of_record
     groups = examples.groups if examples.groups.ndim == 1 else examples.groups.max(axis=1)
     order = groups[np.unique(owners, return_index=True)[1]].argsort(kind="stable")

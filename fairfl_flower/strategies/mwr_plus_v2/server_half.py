@@ -67,8 +67,8 @@ class MWRPlusV2(Method):
         # One more example for each kind, in case its sites were absent or withheld everything.
         self.sizes = told + 1 / told.shape[1]
         start = steering.balanced(told.sum(axis=0), self.classes)
-        self.start = normalised(start, self.sizes.sum(axis=0), 0, self.settings.max_weight)
-        self.weights, self.errors = np.tile(self.start, (len(told), 1)), np.zeros(told.shape)
+        self.initial = normalised(start, self.sizes.sum(axis=0), 0, self.settings.max_weight)
+        self.weights, self.errors = np.tile(self.initial, (len(told), 1)), np.zeros(told.shape)
         # A small site's private update is mostly noise, and a part with its own server step allows for steps.
         plain = self.is_private or sum(each.overrides("step_server") for each in self.together) > 1
         boosts = small_sites.boosts(np.array(list(federation.sizes.values())), federation.experiment.training)
@@ -90,7 +90,7 @@ class MWRPlusV2(Method):
         return {
             "weights": self.weights[self.views(site)],
             "sensors": [faults for _, faults in self.imitations[site]],
-            "start": self.start,
+            "start": self.initial,
             "errors": self.errors[self.kinds[site]],
             "boost": self.boosts[site],
         }
@@ -131,17 +131,17 @@ class MWRPlusV2(Method):
 
     def steer(self, errors: np.ndarray) -> None:
         settings = self.settings
-        least, most = steering.least_weights(self.start, settings.min_weight), settings.max_weight
+        least, most = steering.least_weights(self.initial, settings.min_weight), settings.max_weight
         if self.is_private:
-            most = min(most, max(PRIVATE_LIMIT, self.start.max()))
+            most = min(most, max(PRIVATE_LIMIT, self.initial.max()))
         eta = steering.pace(settings.eta, self.classes)
         moved = steering.multiplied(
-            self.weights, self.start, self.sizes, errors, eta, sparing=self.is_private
+            self.weights, self.initial, self.sizes, errors, eta, sparing=self.is_private
         )
         self.weights = normalised(moved, self.sizes, least, most)
         # With two classes, the worst group can only gain what the best one loses.
         if settings.hold_best and self.classes > 2:
-            held = holding_best(self.weights, self.start, errors)
+            held = holding_best(self.weights, self.initial, errors)
             self.weights = normalised(self.weights, self.sizes, np.maximum(least, held), most)
 
     def report(self, round: Round, update: Update) -> None:
