@@ -66,7 +66,7 @@ def draft_experiment(paths: Sequence[Path], out: Path, answers: Answers) -> str:
     if max(sizes) or is_table:
         recipe = _recipe(max(sizes) or UNCOUNTED, is_table)
         draft.add_section("training", recipe, "a start for data of this size; not tuned")
-    draft.add_section("strategy", {"name": "mwr"}, "raises the worst group; fedavg is the usual baseline")
+    draft.add_section("strategy", {"name": "mwr-plus"}, "raises the worst group; compare it with balanced")
     return draft.text()
 
 
