@@ -51,7 +51,7 @@ def federated(recipe: Path, settings: dict[str, Any]) -> Iterator[tuple[str, Cou
             summary = fairfl_flower.run(
                 recipe,
                 ROOT / "strategies" / f"{strategy}.yaml",
-                settings=settings | ({"strategy.eta": eta} if eta else {}),
+                settings=settings | ({"strategy.eta": eta, "strategy.target": "observed"} if eta else {}),
                 out=Path(folder) / "run",
             )
         # Where the sites share a test set and a model, each has the same results.

@@ -64,7 +64,7 @@ def noisy(sites: tuple[str, str], noise: float) -> dict[str, Any]:
 
 def simulated(title: str, folder: str, loader: str, noise: float) -> Set:
     settings = {"dataset.name": f"loaders:{loader}"} | noisy(("site-3", "site-4"), noise)
-    methods = ("fedavg", "scaffold", FIRST_VERSION, OURS)
+    methods = ("fedavg", FIRST_VERSION, OURS)
     return Set(f"{title} {noise}", folder, settings | recipe("mlp", 12, 64, 0.03), methods, False, False)
 
 
@@ -134,15 +134,6 @@ SETS = {
     "fashion-0.4": simulated("Fashion-MNIST", "fashion-mnist", "fashion_mnist", 0.4),
     "mnist-0.8": simulated("MNIST", "MNIST", "mnist", 0.8),
     "mnist-1.1": simulated("MNIST", "MNIST", "mnist", 1.1),
-    "challenge-2012": Set(
-        "Challenge 2012 by ICU type",
-        "mimic/challenge-2012",
-        {"dataset.name": "mimic", "dataset.task": "challenge-2012", "dataset.site": "icu_type"}
-        | {"dataset.groups": ["sex"]}
-        | recipe("mlp", 10, 32, 0.01),
-        ("alone", "fedavg", "balanced", "mwr", OURS),
-        tuned=False,
-    ),
     "adult": Set(
         "Adult",
         "adult",

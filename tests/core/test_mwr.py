@@ -128,7 +128,8 @@ def test_the_weights_that_a_site_sends_do_not_undo_the_noise(quick_run, tmp_path
 
 def test_the_mixture_weighs_sites_equally_and_has_a_floor():
     answers = {"a": {"likelihoods": np.array([0.9, 0.1, 0])}, "b": {"likelihoods": np.array([0.3, 0.7, 0])}}
-    method = MWR(MWR.Settings(), SimpleNamespace(sizes={"a": 10, "b": 1000}))
+    plain = SimpleNamespace(privacy=SimpleNamespace(secure_aggregation=False))
+    method = MWR(MWR.Settings(), SimpleNamespace(sizes={"a": 10, "b": 1000}, experiment=plain))
     method.prepare(SimpleNamespace(ask=lambda topic, **_: answers))
     assert method.p == pytest.approx([0.6, 0.4, 0.001])
 

@@ -29,10 +29,12 @@ VARIANTS = {name: strategy(name) for name in FEDERATED} | {
 @pytest.fixture(scope="module")
 def hard_run(tmp_path_factory):
     """Calls `run` or `resume` while each site in turn fails for a round."""
-    arrive = fairfl_flower.Local.__init__
+    arrive, reached = fairfl_flower.Local.__init__, set()
 
     def unreliable(self, **fields):
-        if (fields["site"], fields["round"]) in OUTAGES:
+        reached.add(fields["round"])
+        # Fine-tuning goes through earlier rounds' learning rates again.
+        if (fields["site"], max(reached)) in OUTAGES:
             raise ConnectionError("power cut")
         arrive(self, **fields)
 
@@ -41,6 +43,7 @@ def hard_run(tmp_path_factory):
             if finished == stop_after:
                 raise KeyboardInterrupt
 
+        reached.clear()
         settings = QUICK | SKEWED | {"training.rounds": 4} | VARIANTS[variant]
         out = tmp_path_factory.mktemp("run")
         with pytest.MonkeyPatch.context() as patch:
