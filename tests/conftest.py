@@ -5,6 +5,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import settings
 
 import fairfl_flower
@@ -13,6 +14,12 @@ from tests.support import QUICK
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """The workers fill the cores, so further threads would only spin while they wait for one."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.hookimpl(wrapper=True)
