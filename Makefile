@@ -6,8 +6,8 @@ BIN := .venv/bin
 run: setup  ## train the built-in example; pass more with ARGS="..."
 	$(BIN)/fairfl run $(ARGS)
 
-test: setup
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+test: setup  ## three workers keep two cores busy, since some tests mostly wait for a server
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: docs
 	$(BIN)/ruff check .
