@@ -134,20 +134,7 @@ SETS = {
     "fashion-0.4": simulated("Fashion-MNIST", "fashion-mnist", "fashion_mnist", 0.4),
     "mnist-0.8": simulated("MNIST", "MNIST", "mnist", 0.8),
     "mnist-1.1": simulated("MNIST", "MNIST", "mnist", 1.1),
-    "adult": Set(
-        "Adult",
-        "adult",
-        {"dataset.name": "adult", "dataset.groups": ["sex"], "clients.count": 8}
-        | {"clients.partition": {"kind": "dirichlet", "alpha": 1}}
-        | recipe("linear", 10, 256, 0.05),
-        ("fedavg", "balanced", "mwr", OURS),
-        folds=False,
-        tuned=False,
-    ),
 }
-SETS |= {
-    "private-fashion": private(SETS["fashion-0.3"], 8, 256, 0.2),
-    "private-adult": private(SETS["adult"], 2, 256, 0.2),
-}
+SETS["private-fashion"] = private(SETS["fashion-0.3"], 8, 256, 0.2)
 # Whose sites are real, and whose results make the headline.
 REAL = ("heart", "eicu", "office-caltech", "ptb-xl", "polyps")
