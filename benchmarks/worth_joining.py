@@ -14,7 +14,7 @@ from typing import Any
 import fairfl_flower
 from fairfl_flower.spreadsheet import write_csv
 
-METHODS = ("alone", "fedavg", "balanced", "pooled")
+METHODS = ("alone", "fedavg", "balanced", "pooled", "mwr-plus")
 # Experiment file -> the data's folder.
 STUDIES = {"heart": "heart_disease", "eicu": "eicu_demo"}
 
