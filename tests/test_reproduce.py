@@ -134,4 +134,6 @@ def test_the_manuals_tables_and_plots_come_from_the_committed_results(tmp_path):
     assert set(re.findall(r"<!-- (\S+) -->", page)) == {*tables.TABLES, "end"}
     assert tables.filled(page) == page
     plots.draw_all(tmp_path)
-    assert {file.name for file in tmp_path.iterdir()} == set(re.findall(r"\.\./plots/([\w.-]+)", page))
+    drawn = {file.name for file in tmp_path.iterdir()}
+    assert drawn == set(re.findall(r"\.\./plots/([\w.-]+)", page))
+    assert drawn | {"headline.png"} == {file.name for file in (ROOT / "docs" / "plots").iterdir()}
