@@ -216,7 +216,8 @@ def _own_models(
             f"for itself. Add --site with one of {some(summary.sites)}."
         )
     # A site's offsets and rule are fitted to its own model, if it has one.
-    kept = [site for site in returning if site in owners or site not in summary.with_own_model]
+    elsewhere = set(summary.with_own_model) - set(owners)
+    kept = [site for site in returning if site not in elsewhere]
     return Fitted(
         trained.schema,
         get_weights(trained.model),
