@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fairfl_flower.clients.halves import Halves
+from fairfl_flower.clients.private_release import Guarded, PrivateRelease
 from fairfl_flower.clients.private_run import PrivateRun, require_cover
 from fairfl_flower.clients.records import Records, Work
-from fairfl_flower.clients.release import Guarded, PrivateRelease
 from fairfl_flower.datasets.schema import Description, Schema
 from fairfl_flower.datasets.splitting.rosters import ROSTER, enrol, listings_of
 from fairfl_flower.privacy.curator import Curator

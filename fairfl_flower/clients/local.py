@@ -10,8 +10,9 @@ from torch import nn
 
 from fairfl_flower.clients.evaluation import predict_logits
 from fairfl_flower.clients.private_evaluation import predict_apart
+from fairfl_flower.clients.private_release import PrivateRelease
 from fairfl_flower.clients.private_training import train_privately
-from fairfl_flower.clients.release import PrivateRelease, Release
+from fairfl_flower.clients.release import Release
 from fairfl_flower.clients.training import descend, train
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Batch, Examples

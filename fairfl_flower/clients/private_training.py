@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from fairfl_flower.clients.release import PrivateRelease
+from fairfl_flower.clients.private_release import PrivateRelease
 from fairfl_flower.clients.training import fresh_optimizer, take_step
 from fairfl_flower.datasets.augmentation import augmented
 from fairfl_flower.datasets.examples import Batch, Examples

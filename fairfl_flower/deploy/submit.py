@@ -16,10 +16,11 @@ from fairfl_flower.deploy.server_folder import ServerFolder
 from fairfl_flower.errors import Mistake, RunFailed, UserError, suggestion
 from fairfl_flower.models import check_settings
 from fairfl_flower.report.findings import ABSENCES
+from fairfl_flower.runtime.assembly import require_privacy_cover
 from fairfl_flower.runtime.cross_check import tell_disagreements
 from fairfl_flower.runtime.earlier import EarlierRun
 from fairfl_flower.runtime.flower_app import app_files
-from fairfl_flower.runtime.preflight import require_privacy_cover, require_training
+from fairfl_flower.runtime.preflight import require_training
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.strategies import composition_of

@@ -18,11 +18,11 @@ from fairfl_flower.provenance import Lineage, Origin
 from fairfl_flower.runtime.drift import drift
 from fairfl_flower.runtime.earlier import WHY_UNLISTED, briefing_of, unlisted_sites
 from fairfl_flower.runtime.lineage import write_provenance
-from fairfl_flower.runtime.preflight import sites_notes
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.scoring import Fitted, score
+from fairfl_flower.runtime.site_notes import sites_notes
 from fairfl_flower.security.sealed_grid import SealedGrid
 from fairfl_flower.storage import load_state, save_state
 from fairfl_flower.trees import Tree

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
-from fairfl_flower.clients.release import least_shown
+from fairfl_flower.clients.private_release import least_shown
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import Schema

@@ -14,15 +14,16 @@ from fairfl_flower.federation.round import BudgetSpent, Round
 from fairfl_flower.federation.secure_sums import SecureSums
 from fairfl_flower.federation.summed_round import close_by_sums, train_by_sums
 from fairfl_flower.metrics.site_results import SiteResults
+from fairfl_flower.runtime.assembly import assemble, try_model
 from fairfl_flower.runtime.earlier import briefing_of
 from fairfl_flower.runtime.lineage import leave_records
-from fairfl_flower.runtime.preflight import assemble, gather_notes, try_model
 from fairfl_flower.runtime.progress import announce
 from fairfl_flower.runtime.results import Standing, write_results
 from fairfl_flower.runtime.roll_call import call_roll, left_out_notes
 from fairfl_flower.runtime.run_folder import RunFolder
 from fairfl_flower.runtime.scaling import scaling_to_keep
 from fairfl_flower.runtime.scoring import Fitted, score
+from fairfl_flower.runtime.site_notes import gather_notes
 from fairfl_flower.security.sealed_grid import SealedGrid, Traffic
 from fairfl_flower.storage import WriteFailed
 from fairfl_flower.trees import Tree, Weights, flatten

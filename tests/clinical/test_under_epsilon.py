@@ -11,7 +11,7 @@ from scipy.special import expit, ndtr
 from sklearn import metrics
 
 import fairfl_flower as fairfl
-from fairfl_flower.clients.release import Guarded, PrivateRelease
+from fairfl_flower.clients.private_release import Guarded, PrivateRelease
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.privacy.plan import DECISION_SCORES
 from fairfl_flower.privacy.scores import as_score_counts, binned, summed_losses

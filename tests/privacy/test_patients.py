@@ -13,7 +13,7 @@ import fairfl_flower
 from fairfl_flower import UserError
 from fairfl_flower.clients import private_training
 from fairfl_flower.clients.closing import VALIDATION_SCORES
-from fairfl_flower.clients.release import Guarded, PrivateRelease
+from fairfl_flower.clients.private_release import Guarded, PrivateRelease
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.simulated import simulated_sites
 from fairfl_flower.datasets.splitting.layout import NEW

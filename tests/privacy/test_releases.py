@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from fairfl_flower.clients import likelihoods
-from fairfl_flower.clients.release import Guarded, PrivateRelease
+from fairfl_flower.clients.private_release import Guarded, PrivateRelease
 from fairfl_flower.config import Experiment
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.simulated import simulated_sites

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from fairfl_flower.clients.release import Guarded, PrivateRelease
+from fairfl_flower.clients.private_release import Guarded, PrivateRelease
 from fairfl_flower.clients.stand_ins import only
 from fairfl_flower.datasets.examples import Examples
 from fairfl_flower.datasets.schema import agree, describe
